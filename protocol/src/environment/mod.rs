@@ -1,6 +1,8 @@
-//! The one seam to the outside world. Client and broker reach the network, the wall clock, random
-//! numbers and threads only through it, so a test can replace any of them. Timers are `tokio::time`.
+//! The one seam to the outside world. Client and broker reach the network, the disk, the wall clock,
+//! random numbers and threads only through it, so a test can replace any of them. Timers are
+//! `tokio::time`.
 
+mod disk;
 mod network;
 mod system;
 
@@ -9,6 +11,8 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use disk::SystemDisk;
+pub use disk::{Disk, File, Lock, MemoryDisk};
 pub use network::{Listener, Network, Socket, SocketWriter};
 use system::System;
 
@@ -18,6 +22,8 @@ use system::System;
 pub struct Environment {
     /// Makes and accepts connections.
     pub network: Arc<dyn Network>,
+    /// Holds files.
+    pub disk: Arc<dyn Disk>,
     /// Tells the date and time.
     pub clock: Arc<dyn Clock>,
     /// Gives random numbers.
@@ -59,6 +65,7 @@ impl Default for Environment {
         let system = Arc::new(System);
         Self {
             network: system.clone(),
+            disk: Arc::new(SystemDisk),
             clock: system.clone(),
             random: system.clone(),
             workers: system,
