@@ -15,5 +15,7 @@ pub use api::Api;
 pub use environment::Environment;
 pub use kafka_protocol::ResponseError;
 pub use kafka_protocol::messages;
-pub use kafka_protocol::protocol::{Decodable, Encodable, Message, Request, StrBytes};
+pub use kafka_protocol::protocol::{
+    Decodable, Encodable, HeaderVersion, Message, Request, StrBytes, VersionRange,
+};
 pub use uuid::Uuid;

@@ -1,0 +1,63 @@
+//! A thin handler for each request. One table says what is served, so dispatch and the ApiVersions
+//! answer cannot disagree.
+//!
+//! A connection awaits each handler before it starts the next, and never cancels one. A handler
+//! with a long wait ahead returns [`Reply::later`].
+
+mod api_versions;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use klamm_protocol::messages::*;
+use klamm_protocol::{Environment, Message, VersionRange, frame};
+
+use crate::controller::Controller;
+use crate::server::{Call, Reply};
+use crate::settings::Settings;
+
+/// The parts of a running node that handlers work with.
+#[derive(Debug)]
+pub(crate) struct Services {
+    pub(crate) environment: Environment,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) controller: Controller,
+}
+
+/// Decoded structs can take a hundred times their size on the wire, so this bounds their memory.
+/// It leaves room for a fetch of some sixty thousand partitions.
+const REQUEST_STRUCTURE_BYTES: usize = 2 << 20;
+
+macro_rules! served {
+    ($($key:ident: $request:ty => $handler:path,)*) => {
+        /// Each API that has a handler, in all the versions that Kafka has.
+        const SERVED: &[(ApiKey, VersionRange)] = &[$((ApiKey::$key, <$request>::VERSIONS)),*];
+
+        async fn dispatch(services: &Arc<Services>, key: ApiKey, call: Call, body: Bytes) -> Reply {
+            match key {
+                $(ApiKey::$key => match decode::<$request>(key, &call, body) {
+                    Ok(request) => $handler(services, call, request).await,
+                    Err(reason) => Reply::Close(reason),
+                },)*
+                _ => Reply::Close(format!("it sent {key:?}, which this broker does not serve")),
+            }
+        }
+    };
+}
+
+served! {
+    ApiVersions: ApiVersionsRequest => api_versions::handle,
+}
+
+fn decode<R: klamm_protocol::Request>(
+    key: ApiKey,
+    call: &Call,
+    mut body: Bytes,
+) -> Result<R, String> {
+    let version = call.version;
+    if !(R::VERSIONS.min..=R::VERSIONS.max).contains(&version) {
+        return Err(format!("it sent {key:?} v{version}, and this broker serves {}", R::VERSIONS));
+    }
+    frame::decode(&mut body, version, REQUEST_STRUCTURE_BYTES)
+        .map_err(|error| format!("it sent a malformed {key:?} v{version}: {error}"))
+}

@@ -1,0 +1,14 @@
+//! What the cluster has agreed on: its brokers, topics and partitions. An [`Image`] never changes
+//! once shared, so whoever holds one sees a single moment.
+
+mod image;
+
+pub(crate) use image::{Image, Partition, Registration, Topic};
+
+/// Where group coordinators keep their state.
+pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether `name` is one of the topics in which Kafka's coordinators keep their state.
+pub(crate) fn is_internal(name: &str) -> bool {
+    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+}

@@ -1,0 +1,107 @@
+//! A broker's settings, under Kafka's names. Each one that is accepted takes effect, or is named
+//! at start-up as ignored.
+
+mod topic;
+mod value;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use klamm_protocol::messages::BrokerId;
+
+pub(crate) use topic::TopicSettings;
+use value::{Parsed, boolean, millis, number, one_of, optional, size};
+
+/// Each row is a setting's name, its field, its default as text, and the reader of that text.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:literal => $field:ident: $type:ty = $default:literal, $read:expr;)*) => {
+        /// A broker's settings.
+        #[derive(Debug, Clone)]
+        pub struct Settings {
+            $($(#[$doc])* pub(crate) $field: $type,)*
+            /// The text of every setting that was given.
+            given: BTreeMap<String, String>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: $read($default).expect("a default is valid"),)*
+                    given: BTreeMap::new(),
+                }
+            }
+        }
+
+        impl Settings {
+            fn set_field(&mut self, name: &str, text: &str) -> Parsed<()> {
+                match name {
+                    $($name => self.$field = $read(text)?,)*
+                    _ => {}
+                }
+                Ok(())
+            }
+        }
+
+        const DEFAULTS: &[(&str, &str)] = &[$(($name, $default)),*];
+    };
+}
+
+settings! {
+    "node.id" => node_id: BrokerId = "1", broker_id;
+    "log.dirs" => data_directory: PathBuf = "klamm-data", directory;
+    "log.durability" => durability: Durability = "sync",
+        one_of(&[("sync", Durability::Sync), ("page-cache", Durability::PageCache)]);
+
+    "socket.request.max.bytes" => max_request_bytes: usize = "104857600", size(1);
+    "connections.max.idle.ms" => max_idle: Duration = "600000", millis(-1);
+
+    "auto.create.topics.enable" => auto_create_topics: bool = "true", boolean;
+    "num.partitions" => default_partitions: i32 = "1", number(1..=i32::MAX);
+    /// By default three, or as many as there are brokers.
+    "default.replication.factor" => default_replication_factor: Option<i16> = "",
+        optional(number(1..=i16::MAX));
+}
+
+impl Settings {
+    /// Sets the setting that Kafka calls `name`.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), InvalidSetting> {
+        let (name, value) = (name.trim(), value.trim());
+        self.set_field(name, value).map_err(|reason| InvalidSetting {
+            name: name.to_owned(),
+            value: value.to_owned(),
+            reason,
+        })?;
+        self.given.insert(name.to_owned(), value.to_owned());
+        Ok(())
+    }
+}
+
+/// When a write counts as held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Durability {
+    /// Once it is on the disk.
+    Sync,
+    /// Once the kernel has it, as in Kafka.
+    PageCache,
+}
+
+fn broker_id(text: &str) -> Parsed<BrokerId> {
+    number(0..=i32::MAX)(text).map(BrokerId)
+}
+
+fn directory(text: &str) -> Parsed<PathBuf> {
+    match value::items(text).collect::<Vec<_>>()[..] {
+        [path] => Ok(path.into()),
+        _ => Err("expected exactly one directory".to_owned()),
+    }
+}
+
+/// A value that its setting can't take.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot set {name} to {value:?}: {reason}")]
+pub struct InvalidSetting {
+    name: String,
+    value: String,
+    reason: String,
+}
