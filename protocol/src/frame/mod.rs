@@ -15,7 +15,8 @@ pub use reader::{FrameReader, ReadError};
 pub struct CodecError(String);
 
 impl CodecError {
-    fn new(cause: impl std::fmt::Display) -> Self {
+    /// An error that reads as `cause` does.
+    pub fn new(cause: impl std::fmt::Display) -> Self {
         Self(cause.to_string().trim_end().to_owned())
     }
 }
