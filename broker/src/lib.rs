@@ -2,9 +2,12 @@
 
 mod api;
 mod controller;
+mod log;
 mod metadata;
+mod replica;
 mod server;
 mod settings;
 mod tasks;
 
+pub use log::StorageError;
 pub use settings::{InvalidSetting, Settings};

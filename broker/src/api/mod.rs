@@ -5,6 +5,11 @@
 //! with a long wait ahead returns [`Reply::later`].
 
 mod api_versions;
+mod fetch;
+mod init_producer_id;
+mod list_offsets;
+mod offset_for_leader_epoch;
+mod produce;
 
 use std::sync::Arc;
 
@@ -13,8 +18,10 @@ use klamm_protocol::messages::*;
 use klamm_protocol::{Environment, Message, VersionRange, frame};
 
 use crate::controller::Controller;
+use crate::replica::Replicas;
 use crate::server::{Call, Reply};
 use crate::settings::Settings;
+use init_producer_id::ProducerIds;
 
 /// The parts of a running node that handlers work with.
 #[derive(Debug)]
@@ -22,6 +29,8 @@ pub(crate) struct Services {
     pub(crate) environment: Environment,
     pub(crate) settings: Arc<Settings>,
     pub(crate) controller: Controller,
+    pub(crate) replicas: Replicas,
+    pub(crate) producer_ids: ProducerIds,
 }
 
 /// Decoded structs can take a hundred times their size on the wire, so this bounds their memory.
@@ -46,6 +55,11 @@ macro_rules! served {
 }
 
 served! {
+    Produce: ProduceRequest => produce::handle,
+    Fetch: FetchRequest => fetch::handle,
+    ListOffsets: ListOffsetsRequest => list_offsets::handle,
+    InitProducerId: InitProducerIdRequest => init_producer_id::handle,
+    OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => offset_for_leader_epoch::handle,
     ApiVersions: ApiVersionsRequest => api_versions::handle,
 }
 

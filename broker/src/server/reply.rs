@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bytes::Bytes as FileRange;
 use futures_util::future::BoxFuture;
 use klamm_protocol::frame::{self, CodecError, Frame};
 use klamm_protocol::{Encodable, HeaderVersion, StrBytes};
+
+use crate::log::Extent;
 
 /// One request's header, and where it came from.
 #[derive(Debug, Clone)]
@@ -29,7 +30,7 @@ impl Call {
 
 /// The outcome of applying a request.
 pub(crate) enum Reply {
-    Frame(Frame<FileRange>),
+    Frame(Frame<Extent>),
     /// The client expects no answer.
     Nothing,
     /// Closes the connection once earlier replies are out, and logs the reason.
@@ -47,8 +48,8 @@ impl Reply {
     }
 }
 
-impl From<Result<Frame<FileRange>, CodecError>> for Reply {
-    fn from(encoded: Result<Frame<FileRange>, CodecError>) -> Self {
+impl From<Result<Frame<Extent>, CodecError>> for Reply {
+    fn from(encoded: Result<Frame<Extent>, CodecError>) -> Self {
         match encoded {
             Ok(frame) => Self::Frame(frame),
             Err(error) => Self::Close(format!("cannot encode the response: {error}")),

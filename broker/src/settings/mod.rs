@@ -54,6 +54,7 @@ settings! {
         one_of(&[("sync", Durability::Sync), ("page-cache", Durability::PageCache)]);
 
     "socket.request.max.bytes" => max_request_bytes: usize = "104857600", size(1);
+    "fetch.max.bytes" => fetch_max_bytes: usize = "57671680", size(1024);
     "connections.max.idle.ms" => max_idle: Duration = "600000", millis(-1);
 
     "auto.create.topics.enable" => auto_create_topics: bool = "true", boolean;

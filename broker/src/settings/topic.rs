@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use klamm_protocol::records::Compression;
+
 use super::Settings;
 
 /// The settings in force for one topic: its own, else the broker's, else Kafka's defaults.
@@ -16,6 +18,10 @@ pub(crate) struct TopicSettings {
     pub(crate) compacted: bool,
     /// Whether the broker's clock replaces the producer's timestamps.
     pub(crate) log_append_time: bool,
+    pub(crate) timestamp_before_max_ms: i64,
+    pub(crate) timestamp_after_max_ms: i64,
+    /// The codec that batches are stored in, if it is not the producer's.
+    pub(crate) compression: Option<Compression>,
 }
 
 impl Settings {
@@ -32,6 +38,12 @@ impl Settings {
             compacted: get(configs, "cleanup.policy", String::new()).contains("compact"),
             log_append_time: get(configs, "message.timestamp.type", String::new())
                 == "LogAppendTime",
+            timestamp_before_max_ms: get(configs, "message.timestamp.before.max.ms", i64::MAX),
+            timestamp_after_max_ms: get(configs, "message.timestamp.after.max.ms", 3_600_000),
+            compression: match get(configs, "compression.type", String::new()).as_str() {
+                "uncompressed" => Some(Compression::None),
+                codec => codec.parse().ok(),
+            },
         }
     }
 }
