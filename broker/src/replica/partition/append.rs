@@ -54,9 +54,10 @@ impl Replica {
         let mut state = self.state.lock();
         let stored = self.store(&mut state, batch, acks, now_ms);
         let leader_epoch = state.leader_epoch;
-        self.publish(&mut state);
         let start_sync = !state.sync_started && self.needs_sync(&state);
         state.sync_started |= start_sync;
+        // Last, so that if going offline stopped the sync, waiters see why.
+        self.publish(&mut state);
         drop(state);
         if start_sync {
             self.submit_sync();
@@ -152,8 +153,8 @@ impl Replica {
         if let Some(synced) = synced {
             state.log.finish_sync(&synced);
         }
-        self.publish(&mut state);
         state.sync_started = self.needs_sync(&state);
+        self.publish(&mut state);
         state.sync_started
     }
 }

@@ -191,3 +191,6 @@ impl Replica {
         read(&state.log).map_err(|error| self.failed(&error))
     }
 }
+
+#[cfg(test)]
+mod tests;
