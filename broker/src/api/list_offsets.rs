@@ -26,9 +26,12 @@ pub(super) async fn handle(
     call: Call,
     request: ListOffsetsRequest,
 ) -> Reply {
-    let (replicas, version) = (services.replicas.clone(), call.version);
-    let answer = move || list(&replicas, &request.topics, version);
-    call.reply(&services.environment.run_blocking(answer).await)
+    let (environment, replicas) = (services.environment.clone(), services.replicas.clone());
+    // Not before its turn, so that it counts the batches that this connection sent ahead of it.
+    Reply::later(async move {
+        let answer = move || call.reply(&list(&replicas, &request.topics, call.version));
+        environment.run_blocking(answer).await
+    })
 }
 
 fn list(replicas: &Replicas, topics: &[ListOffsetsTopic], version: i16) -> ListOffsetsResponse {

@@ -107,7 +107,7 @@ impl DataDirectory {
 
     /// Frees the partition's name at once, and removes its data in the background.
     pub(crate) fn delete(&self, partition: &PartitionId) -> Result<()> {
-        let path = self.rename_away(&partition.to_string(), DELETED)?;
+        let Some(path) = self.release(partition, DELETED)? else { return Ok(()) };
         let disk = self.files.disk.clone();
         self.environment.workers.spawn(Box::new(move || {
             if let Err(error) = disk.remove(&path).doing("remove", &path) {
@@ -119,7 +119,7 @@ impl DataDirectory {
 
     /// Frees the partition's name, and keeps its data under another.
     pub(crate) fn set_aside(&self, partition: &PartitionId) -> Result<()> {
-        let path = self.rename_away(&partition.to_string(), STRAY)?;
+        let Some(path) = self.release(partition, STRAY)? else { return Ok(()) };
         tracing::warn!("{partition} is not assigned here; its data is now in {}", path.display());
         Ok(())
     }
@@ -151,6 +151,13 @@ impl DataDirectory {
             tracing::warn!("{name} has no topic id; its data is now in {}", path.display());
         }
         Ok(None)
+    }
+
+    /// Renames the partition's directory, if it has one.
+    fn release(&self, partition: &PartitionId, suffix: &str) -> Result<Option<PathBuf>> {
+        let name = partition.to_string();
+        let owner = PartitionDirectory::new(&self.files, &name).topic_id()?;
+        (owner == Some(partition.topic_id)).then(|| self.rename_away(&name, suffix)).transpose()
     }
 
     fn rename_away(&self, name: &str, suffix: &str) -> Result<PathBuf> {

@@ -86,11 +86,6 @@ impl Log {
         Ok(log)
     }
 
-    /// Whether the partition has a directory.
-    pub(crate) fn is_stored(&self) -> bool {
-        !self.segments.is_empty()
-    }
-
     pub(crate) fn start_offset(&self) -> i64 {
         self.segments.first().map_or(0, |segment| segment.base_offset)
     }

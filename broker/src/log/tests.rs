@@ -193,6 +193,18 @@ fn damage_inside_synced_data_is_reported_and_nothing_is_cut() {
 }
 
 #[test]
+fn log_starts_later_once_its_oldest_segment_is_removed() {
+    let disk = MemoryDisk::new();
+    let (_data, mut log) = start(&disk).unwrap();
+    fill(&mut log);
+    log.close().unwrap();
+    disk.remove(FIRST_SEGMENT.as_ref()).unwrap();
+    let (_data, shorter) = start(&disk.crash()).unwrap();
+    assert_eq!(shorter.start_offset(), log.segments[1].base_offset);
+    assert_eq!(shorter.end_offset(), log.end_offset());
+}
+
+#[test]
 fn clean_shutdown_marker_is_gone_for_good_before_logs_are_loaded() {
     let disk = MemoryDisk::new();
     let (data, mut log) = start(&disk).unwrap();
@@ -278,13 +290,15 @@ fn survey_sets_aside_segments_without_a_topic_id_and_leaves_other_files_alone() 
 }
 
 #[test]
-fn first_write_never_replaces_another_topics_directory() {
+fn namesake_neither_replaces_nor_deletes_another_topics_directory() {
     let disk = MemoryDisk::new();
     let (data, mut log) = start(&disk).unwrap();
     append(&mut log, &[1]);
     let before = snapshot(&disk, "data/t-0");
-    let mut namesake = Log::new(&data, &PartitionId { topic_id: Uuid::from_u128(8), ..id() });
+    let other = PartitionId { topic_id: Uuid::from_u128(8), ..id() };
+    let mut namesake = Log::new(&data, &other);
     let header = BatchHeader { last_offset_delta: 0, ..BatchHeader::EMPTY };
     assert!(namesake.append(&header, Bytes::new(), &settings(), 0).is_err());
+    data.delete(&other).unwrap();
     assert_eq!(snapshot(&disk, "data/t-0"), before);
 }

@@ -139,15 +139,12 @@ impl Replicas {
     }
 }
 
-/// The replicas that `image` calls for. Those that go free their names before new ones come. Blocks.
+/// The replicas that `image` calls for. Blocks. Those that go free their names for those that come.
 fn reassign(host: &Arc<Host>, before: &Applied, image: &Image) -> Hosted {
     let mut hosted = Hosted::clone(&before.hosted);
     hosted.retain(|_, replica| {
         let stays = assigned_topic(host, image, &replica.id).is_some();
-        if !stays
-            && replica.retire(|log| log.is_stored())
-            && let Err(error) = discard(host, image, &replica.id)
-        {
+        if !stays && let Err(error) = replica.retire(|_| discard(host, image, &replica.id)) {
             tracing::error!("{error}; the next start tries again");
         }
         stays
