@@ -2,6 +2,7 @@
 
 mod api;
 mod controller;
+mod group;
 mod log;
 mod metadata;
 mod replica;

@@ -5,11 +5,22 @@
 //! with a long wait ahead returns [`Reply::later`].
 
 mod api_versions;
+mod delete_groups;
+mod describe_groups;
 mod fetch;
+mod find_coordinator;
+mod heartbeat;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
 mod list_offsets;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sync_group;
 
 use std::sync::Arc;
 
@@ -18,6 +29,7 @@ use klamm_protocol::messages::*;
 use klamm_protocol::{Environment, Message, VersionRange, frame};
 
 use crate::controller::Controller;
+use crate::group::Coordinator;
 use crate::replica::Replicas;
 use crate::server::{Call, Reply};
 use crate::settings::Settings;
@@ -30,6 +42,7 @@ pub(crate) struct Services {
     pub(crate) settings: Arc<Settings>,
     pub(crate) controller: Controller,
     pub(crate) replicas: Replicas,
+    pub(crate) groups: Coordinator,
     pub(crate) producer_ids: ProducerIds,
 }
 
@@ -55,12 +68,23 @@ macro_rules! served {
 }
 
 served! {
-    Produce: ProduceRequest => produce::handle,
-    Fetch: FetchRequest => fetch::handle,
-    ListOffsets: ListOffsetsRequest => list_offsets::handle,
-    InitProducerId: InitProducerIdRequest => init_producer_id::handle,
-    OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => offset_for_leader_epoch::handle,
     ApiVersions: ApiVersionsRequest => api_versions::handle,
+    DeleteGroups: DeleteGroupsRequest => delete_groups::handle,
+    DescribeGroups: DescribeGroupsRequest => describe_groups::handle,
+    Fetch: FetchRequest => fetch::handle,
+    FindCoordinator: FindCoordinatorRequest => find_coordinator::handle,
+    Heartbeat: HeartbeatRequest => heartbeat::handle,
+    InitProducerId: InitProducerIdRequest => init_producer_id::handle,
+    JoinGroup: JoinGroupRequest => join_group::handle,
+    LeaveGroup: LeaveGroupRequest => leave_group::handle,
+    ListGroups: ListGroupsRequest => list_groups::handle,
+    ListOffsets: ListOffsetsRequest => list_offsets::handle,
+    OffsetCommit: OffsetCommitRequest => offset_commit::handle,
+    OffsetDelete: OffsetDeleteRequest => offset_delete::handle,
+    OffsetFetch: OffsetFetchRequest => offset_fetch::handle,
+    OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => offset_for_leader_epoch::handle,
+    Produce: ProduceRequest => produce::handle,
+    SyncGroup: SyncGroupRequest => sync_group::handle,
 }
 
 fn decode<R: klamm_protocol::Request>(
@@ -74,4 +98,8 @@ fn decode<R: klamm_protocol::Request>(
     }
     frame::decode(&mut body, version, REQUEST_STRUCTURE_BYTES)
         .map_err(|error| format!("it sent a malformed {key:?} v{version}: {error}"))
+}
+
+fn error_code(outcome: Result<(), klamm_protocol::ResponseError>) -> i16 {
+    outcome.err().map_or(0, |error| error.code())
 }

@@ -62,6 +62,19 @@ settings! {
     /// By default three, or as many as there are brokers.
     "default.replication.factor" => default_replication_factor: Option<i16> = "",
         optional(number(1..=i16::MAX));
+
+    /// Kafka waits three seconds, which every test and every first run would pay.
+    "group.initial.rebalance.delay.ms" => group_initial_rebalance_delay: Duration = "0", millis(0);
+    "group.min.session.timeout.ms" => group_min_session_timeout: Duration = "6000", millis(0);
+    "group.max.session.timeout.ms" => group_max_session_timeout: Duration = "1800000", millis(0);
+    "group.max.size" => group_max_size: usize = "2147483647", size(1);
+    "offset.metadata.max.bytes" => offset_metadata_max_bytes: usize = "4096", size(0);
+    "offsets.commit.timeout.ms" => offsets_commit_timeout: Duration = "5000", millis(1);
+    "offsets.topic.num.partitions" => offsets_topic_partitions: i32 = "50", number(1..=i32::MAX);
+    /// By default that of other topics.
+    "offsets.topic.replication.factor" => offsets_topic_replication_factor: Option<i16> = "",
+        optional(number(1..=i16::MAX));
+    "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: usize = "104857600", size(1 << 20);
 }
 
 impl Settings {

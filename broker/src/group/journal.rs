@@ -1,0 +1,86 @@
+//! Records on their way to the log. All that gather during one sync leave together for the next.
+
+use bytes::Bytes;
+use klamm_protocol::ResponseError;
+use klamm_protocol::records::{self, BatchBuilder, BatchHeader, Compression, Headers};
+
+use super::record::Record;
+
+/// Once this much waits for a stalled log, further changes are refused.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+#[derive(Debug)]
+pub(super) struct Journal {
+    max_batch_bytes: usize,
+    waiting: Vec<BatchBuilder>,
+    waiting_bytes: usize,
+    /// How many records were ever written.
+    position: u64,
+}
+
+impl Journal {
+    pub(super) fn new(max_batch_bytes: usize) -> Self {
+        Self { max_batch_bytes, waiting: Vec::new(), waiting_bytes: 0, position: 0 }
+    }
+
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Queues all of `records` or none. If one batch can hold them, a crash won't part them either.
+    pub(super) fn write(&mut self, records: &[Record], unix_ms: i64) -> Result<(), ResponseError> {
+        if self.waiting_bytes > MAX_WAITING_BYTES {
+            return Err(ResponseError::CoordinatorNotAvailable);
+        }
+        let encoded = records.iter().map(|r| self.encode(r)).collect::<Result<Vec<_>, _>>()?;
+        let total = encoded.iter().map(Encoded::size).sum();
+        for (index, record) in encoded.iter().enumerate() {
+            let batch = self.batch_with_room(if index == 0 { total } else { record.size() });
+            batch.push(unix_ms, Some(&record.key), record.value.as_deref(), Headers::default());
+        }
+        self.waiting_bytes += total;
+        self.position += records.len() as u64;
+        Ok(())
+    }
+
+    /// The batches that bring the log up to the [`position`](Self::position).
+    pub(super) fn take(&mut self) -> Vec<Bytes> {
+        self.waiting_bytes = 0;
+        let finish = |batch: BatchBuilder| batch.finish(Compression::None).map(Bytes::from);
+        let batches = self.waiting.drain(..).map(finish);
+        batches.collect::<Result<_, _>>().expect("only compression can fail")
+    }
+
+    fn encode(&self, record: &Record) -> Result<Encoded, ResponseError> {
+        let encoded = record.encode().map(|(key, value)| Encoded { key, value });
+        let fits = |encoded: &Encoded| BatchHeader::SIZE + encoded.size() <= self.max_batch_bytes;
+        encoded.filter(fits).ok_or_else(|| {
+            tracing::warn!(
+                "cannot store the state of group {:?}: it is over the max.message.bytes of \
+                 __consumer_offsets ({}), or has a name of over 32767 bytes",
+                record.group_id(),
+                self.max_batch_bytes,
+            );
+            // Kafka has no more telling error for this either.
+            ResponseError::UnknownServerError
+        })
+    }
+
+    fn batch_with_room(&mut self, room: usize) -> &mut BatchBuilder {
+        if self.waiting.last().is_none_or(|batch| batch.size() + room > self.max_batch_bytes) {
+            self.waiting.push(BatchBuilder::new());
+        }
+        self.waiting.last_mut().expect("there is a batch")
+    }
+}
+
+struct Encoded {
+    key: Vec<u8>,
+    value: Option<Vec<u8>>,
+}
+
+impl Encoded {
+    fn size(&self) -> usize {
+        records::Record::MAX_OVERHEAD + self.key.len() + self.value.as_ref().map_or(0, Vec::len)
+    }
+}
