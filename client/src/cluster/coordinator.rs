@@ -1,0 +1,139 @@
+//! Finds groups' coordinators, and remembers one for as long as it answers.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use klamm_protocol::connection::Connection;
+use klamm_protocol::messages::FindCoordinatorRequest;
+use klamm_protocol::{Address, ResponseError};
+use parking_lot::Mutex;
+
+use super::{Cluster, Connections, NodeId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::topic::wire_text;
+
+const FIRST_BATCHED_VERSION: i16 = 4;
+
+/// A cheap handle to the coordinator of one group, wherever it is.
+#[derive(Debug, Clone)]
+pub(crate) struct Coordinator {
+    cluster: Cluster,
+    connections: Connections,
+    group: Arc<str>,
+    address: Arc<Mutex<Option<Address>>>,
+}
+
+impl Coordinator {
+    /// The coordinator of `group`, reached over the cluster's shared connections.
+    pub(crate) fn new(cluster: &Cluster, group: &str) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            connections: cluster.connections().clone(),
+            group: group.into(),
+            address: Arc::default(),
+        }
+    }
+
+    /// The same coordinator over a connection that nothing else uses.
+    pub(crate) fn on_own_connection(&self) -> Self {
+        Self { connections: self.cluster.own_connections(), ..self.clone() }
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// Makes one attempt at `ask`. If the coordinator has moved or gone, the next looks it up.
+    pub(crate) async fn ask<T, F>(&self, ask: impl FnOnce(Connection) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let address = self.locate().await?;
+        // Forgotten meanwhile, so that an attempt that is given up for its silence counts as failed.
+        let doubt = Doubt(&self.address);
+        let outcome = async { ask(self.connections.to(&address).await?).await }.await;
+        if !outcome.as_ref().is_err_and(has_moved) {
+            std::mem::forget(doubt);
+        }
+        outcome
+    }
+
+    async fn locate(&self) -> Result<Address> {
+        if let Some(address) = self.address.lock().clone() {
+            return Ok(address);
+        }
+        let found = self.cluster.find_coordinators(&[&self.group]).await?.pop();
+        let (_, address) = found.unwrap_or_else(|| Err(not_named()))?;
+        *self.address.lock() = Some(address.clone());
+        Ok(address)
+    }
+}
+
+/// Forgets the coordinator's address when dropped.
+struct Doubt<'a>(&'a Mutex<Option<Address>>);
+
+impl Drop for Doubt<'_> {
+    fn drop(&mut self) {
+        *self.0.lock() = None;
+    }
+}
+
+fn has_moved(error: &Error) -> bool {
+    use ResponseError::{CoordinatorNotAvailable, NotCoordinator};
+    error.kind() == ErrorKind::Connection
+        || matches!(error.response_error(), Some(NotCoordinator | CoordinatorNotAvailable))
+}
+
+impl Cluster {
+    /// Asks once where the coordinator of each of `groups` is, and answers in the same order.
+    pub(crate) async fn find_coordinators(
+        &self,
+        groups: &[&str],
+    ) -> Result<Vec<Result<(NodeId, Address)>>> {
+        self.ask_any(|connection| async move {
+            let version = connection.version::<FindCoordinatorRequest>(0..=i16::MAX)?;
+            if version >= FIRST_BATCHED_VERSION {
+                find_together(&connection, version, groups).await
+            } else {
+                try_join_all(groups.iter().map(|group| find_one(&connection, version, group))).await
+            }
+        })
+        .await
+    }
+}
+
+async fn find_together(
+    connection: &Connection,
+    version: i16,
+    groups: &[&str],
+) -> Result<Vec<Result<(NodeId, Address)>>> {
+    let keys = groups.iter().map(|group| wire_text(group)).collect();
+    let request = FindCoordinatorRequest::default().with_coordinator_keys(keys);
+    let response = connection.call(&request, version).await?;
+    let by_group: std::collections::BTreeMap<_, _> =
+        response.coordinators.iter().map(|found| (found.key.as_str(), found)).collect();
+    let located = groups.iter().map(|group| {
+        let found = by_group.get(group).ok_or_else(not_named)?;
+        location(found.error_code, found.node_id.0, &found.host, found.port)
+    });
+    Ok(located.collect())
+}
+
+async fn find_one(
+    connection: &Connection,
+    version: i16,
+    group: &str,
+) -> Result<Result<(NodeId, Address)>> {
+    let request = FindCoordinatorRequest::default().with_key(wire_text(group));
+    let found = connection.call(&request, version).await?;
+    Ok(location(found.error_code, found.node_id.0, &found.host, found.port))
+}
+
+fn location(code: i16, node: NodeId, host: &str, port: i32) -> Result<(NodeId, Address)> {
+    Error::check(code)?;
+    Ok((node, Address::new(host, port.try_into().map_err(|_| not_named())?)))
+}
+
+fn not_named() -> Error {
+    Error::refused(ResponseError::CoordinatorNotAvailable, None)
+}

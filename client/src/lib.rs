@@ -1,0 +1,18 @@
+//! A Kafka client that is safe by default, simple and fast.
+
+mod client;
+mod cluster;
+pub mod codec;
+mod config;
+mod error;
+mod topic;
+
+pub use bytes::Bytes;
+pub use client::{Client, ClientBuilder};
+#[cfg(feature = "json")]
+pub use codec::Json;
+pub use config::{Acks, Isolation, OffsetReset};
+pub use error::{BoxError, Error, ErrorCode, ErrorKind, Result};
+pub use klamm_protocol::Environment;
+pub use klamm_protocol::records::{Compression, Header, Headers};
+pub use topic::{Topic, TopicPartition};
