@@ -1,5 +1,6 @@
 //! A Kafka client that is safe by default, simple and fast.
 
+pub mod assignor;
 mod client;
 mod cluster;
 pub mod codec;
