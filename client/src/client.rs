@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use klamm_protocol::Environment;
 
+use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::config::{self, Scope, Settings, setters};
 use crate::error::{Error, ErrorKind, Result};
@@ -26,6 +27,11 @@ impl Client {
     /// Starts on a client with other settings.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
+    }
+
+    /// A handle for managing topics and looking at groups, offsets and lag.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.cluster.clone())
     }
 }
 

@@ -1,15 +1,18 @@
 //! A Kafka client that is safe by default, simple and fast.
 
+pub mod admin;
 pub mod assignor;
 mod client;
 mod cluster;
 pub mod codec;
 mod config;
 mod error;
+pub mod lag;
 mod topic;
 
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
+pub use cluster::CommittedOffset;
 #[cfg(feature = "json")]
 pub use codec::Json;
 pub use config::{Acks, Isolation, OffsetReset};

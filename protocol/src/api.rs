@@ -27,6 +27,7 @@ macro_rules! apis {
 }
 
 apis! {
+    AlterConfigs: AlterConfigsRequest,
     ApiVersions: ApiVersionsRequest,
     ConsumerGroupDescribe: ConsumerGroupDescribeRequest,
     CreatePartitions: CreatePartitionsRequest,

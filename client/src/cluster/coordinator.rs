@@ -1,6 +1,8 @@
 //! Finds groups' coordinators, and remembers one for as long as it answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use klamm_protocol::connection::Connection;
@@ -85,6 +87,27 @@ fn has_moved(error: &Error) -> bool {
 }
 
 impl Cluster {
+    /// Calls each coordinator once with all of its `groups`, as [`ask_each`](Self::ask_each) does.
+    pub(crate) async fn ask_coordinators<T, F>(
+        &self,
+        groups: Vec<String>,
+        limit: Duration,
+        ask: impl Fn(Connection, Vec<String>) -> F,
+    ) -> BTreeMap<String, Result<T>>
+    where
+        F: Future<Output = Result<BTreeMap<String, Result<T>>>>,
+    {
+        let locate = |groups: Vec<String>, _| async move {
+            let groups: Vec<_> = groups.iter().map(String::as_str).collect();
+            let found = self.find_coordinators(&groups).await?.into_iter();
+            Ok(found.map(|found| found.map(|(_, address)| (address, ()))).collect())
+        };
+        let ask = |connection, groups: Vec<(String, ())>| {
+            ask(connection, groups.into_iter().map(|(group, ())| group).collect())
+        };
+        self.ask_each(groups, limit, locate, ask).await
+    }
+
     /// Asks once where the coordinator of each of `groups` is, and answers in the same order.
     pub(crate) async fn find_coordinators(
         &self,
@@ -110,7 +133,7 @@ async fn find_together(
     let keys = groups.iter().map(|group| wire_text(group)).collect();
     let request = FindCoordinatorRequest::default().with_coordinator_keys(keys);
     let response = connection.call(&request, version).await?;
-    let by_group: std::collections::BTreeMap<_, _> =
+    let by_group: BTreeMap<_, _> =
         response.coordinators.iter().map(|found| (found.key.as_str(), found)).collect();
     let located = groups.iter().map(|group| {
         let found = by_group.get(group).ok_or_else(not_named)?;

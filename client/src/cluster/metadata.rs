@@ -179,6 +179,10 @@ impl TopicMetadata {
         self.partitions.len() as i32
     }
 
+    pub(crate) fn partition_names(&self) -> impl Iterator<Item = TopicPartition> {
+        (0..self.partition_count()).map(|number| TopicPartition::new(self.name.clone(), number))
+    }
+
     pub(crate) fn route(&self, partition: i32) -> Result<Route> {
         let Self { name, partitions, .. } = self;
         let Some(found) = usize::try_from(partition).ok().and_then(|index| partitions.get(index))

@@ -9,7 +9,7 @@ use klamm_protocol::Address;
 use klamm_protocol::connection::Connection;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Cluster, Lookup, NodeId, Route};
+use super::{Cluster, Lookup, Route};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
@@ -79,8 +79,7 @@ impl Cluster {
         all.filter(|address| seen.insert(address.clone())).collect()
     }
 
-    /// Calls each leader once with all of its `partitions`, side by side. Those that fail in a way
-    /// that may pass are routed and tried again, for up to `limit`.
+    /// Calls each leader once with all of its `partitions`, as [`ask_each`](Self::ask_each) does.
     pub(crate) async fn ask_leaders<T, F>(
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
@@ -90,33 +89,49 @@ impl Cluster {
     where
         F: Future<Output = Result<PerPartition<T>>>,
     {
+        let locate = |partitions, may_use_cache| self.locate_leaders(partitions, may_use_cache);
+        self.ask_each(partitions.into_iter().collect(), limit, locate, ask).await
+    }
+
+    /// Has `locate` find the broker for each of `keys`, in their order, and calls each broker once
+    /// with all of its keys, side by side. Those that fail in a way that may pass are located
+    /// anew, this time not from a cache, and tried again for up to `limit`.
+    pub(crate) async fn ask_each<K: Ord + Clone, R, T, L, F>(
+        &self,
+        keys: Vec<K>,
+        limit: Duration,
+        locate: impl Fn(Vec<K>, bool) -> L,
+        ask: impl Fn(Connection, Vec<(K, R)>) -> F,
+    ) -> BTreeMap<K, Result<T>>
+    where
+        L: Future<Output = Result<Vec<Result<(Address, R)>>>>,
+        F: Future<Output = Result<BTreeMap<K, Result<T>>>>,
+    {
         let deadline = Instant::now() + limit;
-        let mut results: PerPartition<T> =
-            partitions.into_iter().map(|p| (p, Err(no_answer()))).collect();
+        let mut results: BTreeMap<_, _> = keys.into_iter().map(|k| (k, Err(no_answer()))).collect();
         let mut backoff = self.backoff();
         let mut may_use_cache = true;
         loop {
-            let leaders = self.route_unanswered(&mut results, may_use_cache, deadline).await;
-            let calls = leaders.into_iter().map(|(node, routes)| {
-                let asked: Vec<_> = routes.iter().map(|(partition, _)| partition.clone()).collect();
-                let call = async { ask(self.connection(routes[0].1.leader).await?, routes).await };
-                async move { (node, asked, timeout_at(deadline, call).await) }
-            });
-            for (node, asked, answer) in join_all(calls).await {
-                let Ok(mut answer) = answer else { continue };
-                for partition in asked {
-                    let result = match &mut answer {
-                        Ok(answers) => {
-                            answers.remove(&partition).unwrap_or_else(|| Err(left_out(node)))
-                        }
-                        Err(error) => Err(error.clone()),
-                    };
-                    results.insert(partition, result);
-                }
-            }
-            if !results.values().any(may_pass) || !backoff.sleep_before(deadline).await {
+            let open = results.iter().filter(|(_, result)| may_pass(result));
+            let open: Vec<_> = open.map(|(key, _)| key.clone()).collect();
+            if open.is_empty() || !(may_use_cache || backoff.sleep_before(deadline).await) {
                 break;
             }
+            let located = timeout_at(deadline, locate(open.clone(), may_use_cache)).await;
+            let Ok(located) = located else { break };
+            let calls =
+                by_broker(open, located, &mut results).into_iter().map(|(address, keys)| {
+                    let asked: Vec<_> = keys.iter().map(|(key, _)| key.clone()).collect();
+                    let ask = &ask;
+                    async move {
+                        let call =
+                            async { ask(self.connections().to(&address).await?, keys).await };
+                        let answer = timeout_at(deadline, call).await;
+                        answer.map(|answer| answers_to(asked, answer, &address)).unwrap_or_default()
+                    }
+                });
+            let answers = join_all(calls).await;
+            results.extend(answers.into_iter().flatten());
             may_use_cache = false;
         }
         for result in results.values_mut().filter(|result| may_pass(result)) {
@@ -126,44 +141,60 @@ impl Cluster {
         results
     }
 
-    /// Groups the partitions that still lack an answer by leader, and notes why others have none.
-    async fn route_unanswered<T>(
+    async fn locate_leaders(
         &self,
-        results: &mut PerPartition<T>,
+        partitions: Vec<TopicPartition>,
         may_use_cache: bool,
-        deadline: Instant,
-    ) -> BTreeMap<NodeId, Vec<(TopicPartition, Route)>> {
+    ) -> Result<Vec<Result<(Address, Route)>>> {
         let cached = self.metadata();
-        let unanswered = results.iter().filter(|(_, result)| may_pass(result)).map(|(p, _)| p);
-        let stale =
-            unanswered.filter(|partition| !may_use_cache || cached.route(partition).is_err());
+        let stale = partitions.iter().filter(|p| !may_use_cache || cached.route(p).is_err());
         let stale: BTreeSet<_> = stale.map(|partition| partition.topic.clone()).collect();
         let refreshed = if stale.is_empty() {
             Ok(BTreeMap::new())
         } else {
-            let lookup = Lookup::Existing(stale.into_iter().collect());
-            let Ok(refreshed) = timeout_at(deadline, self.refresh(&lookup)).await else {
-                return BTreeMap::new();
-            };
-            refreshed
+            self.refresh(&Lookup::Existing(stale.into_iter().collect())).await
         };
-
-        let mut leaders = BTreeMap::<_, Vec<_>>::new();
-        for (partition, result) in results.iter_mut().filter(|(_, result)| may_pass(result)) {
+        let brokers = self.metadata();
+        let located = partitions.iter().map(|partition| {
             let route = match refreshed.as_ref().map(|topics| topics.get(&partition.topic)) {
                 Ok(Some(Ok(topic))) => topic.route(partition.partition),
                 Ok(None) => cached.route(partition),
                 Ok(Some(Err(error))) | Err(error) => Err(error.clone()),
-            };
-            match route {
-                Ok(route) => {
-                    leaders.entry(route.leader).or_default().push((partition.clone(), route))
-                }
-                Err(error) => *result = Err(error),
-            }
-        }
-        leaders
+            }?;
+            Ok((brokers.address(route.leader)?, route))
+        });
+        Ok(located.collect())
     }
+}
+
+/// Groups `keys` by where they were `located`, and notes in `results` why others were not.
+fn by_broker<K: Ord, R, T>(
+    keys: Vec<K>,
+    located: Result<Vec<Result<(Address, R)>>>,
+    results: &mut BTreeMap<K, Result<T>>,
+) -> BTreeMap<Address, Vec<(K, R)>> {
+    let located = located.unwrap_or_else(|error| keys.iter().map(|_| Err(error.clone())).collect());
+    let mut brokers = BTreeMap::<_, Vec<_>>::new();
+    for (key, location) in keys.into_iter().zip(located) {
+        match location {
+            Ok((address, route)) => brokers.entry(address).or_default().push((key, route)),
+            Err(error) => drop(results.insert(key, Err(error))),
+        }
+    }
+    brokers
+}
+
+/// A result for each key that was `asked` about, and for no other.
+fn answers_to<K: Ord, T>(
+    asked: Vec<K>,
+    mut answer: Result<BTreeMap<K, Result<T>>>,
+    broker: &Address,
+) -> Vec<(K, Result<T>)> {
+    let mut take = |key: &K| match &mut answer {
+        Ok(answers) => answers.remove(key).unwrap_or_else(|| Err(left_out(broker))),
+        Err(error) => Err(error.clone()),
+    };
+    asked.into_iter().map(|key| (take(&key), key)).map(|(result, key)| (key, result)).collect()
 }
 
 fn may_pass<T>(result: &Result<T>) -> bool {
@@ -174,8 +205,8 @@ fn no_answer() -> Error {
     Error::new(ErrorKind::TimedOut, "no broker answered")
 }
 
-fn left_out(node: NodeId) -> Error {
-    Error::new(ErrorKind::Connection, format!("broker {node} left the partition out of its answer"))
+fn left_out(broker: &Address) -> Error {
+    Error::new(ErrorKind::Connection, format!("{broker} left it out of its answer"))
 }
 
 /// One error that names the first few addresses and why each failed.
