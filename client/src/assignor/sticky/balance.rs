@@ -7,7 +7,7 @@
 //! makes the loads more even, or as even and cheaper.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::pool::{Pool, Share};
 
@@ -43,12 +43,27 @@ struct Edge {
 struct Label {
     /// The load of the heaviest members with a path to here. Nodes that agree in it are a region.
     region: Option<usize>,
-    /// The cost of the cheapest such path.
-    cost: i32,
+    /// How far it is from the members that are to give partitions away.
+    distance: Distance,
     /// Edges before this one lead to no member that wants partitions.
     next_edge: usize,
-    /// Whether the node is in the queue or on the path of the search that is under way.
-    busy: bool,
+    is_queued: bool,
+}
+
+/// Counting steps as well keeps the cheapest paths short and free of loops.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Distance {
+    cost: i32,
+    steps: u32,
+}
+
+impl Distance {
+    const ZERO: Self = Self { cost: 0, steps: 0 };
+    const UNKNOWN: Self = Self { cost: i32::MAX, steps: 0 };
+
+    fn after(self, edge: &Edge) -> Self {
+        Self { cost: self.cost + edge.cost, steps: self.steps + 1 }
+    }
 }
 
 impl<'a> Graph<'a> {
@@ -64,25 +79,25 @@ impl<'a> Graph<'a> {
         Self { pools, loads, shares_of }
     }
 
-    /// Splits what nobody owns evenly. Any split is free, and an even one leaves less to improve.
+    /// Deals what nobody owns to the lightest subscriber, starting where the choice is narrowest.
+    /// Any way of dealing is free, and this one leaves little to improve.
     fn share_unowned(&mut self) {
-        for pool in &mut *self.pools {
-            let mut left = pool.unshared();
-            if left == 0 {
-                continue;
-            }
-            let mut shares: Vec<_> = pool.shares.iter_mut().collect();
-            shares.sort_by_key(|share| Reverse(self.loads[share.member]));
-            while let Some(lightest) = shares.pop() {
-                let count = left.div_ceil(shares.len() + 1);
-                lightest.after += count;
-                self.loads[lightest.member] += count;
-                left -= count;
+        let mut pools: Vec<_> = self.pools.iter_mut().filter(|pool| pool.unshared() > 0).collect();
+        pools.sort_by_key(|pool| pool.shares.len());
+        for pool in pools {
+            let loads = pool.shares.iter().map(|share| self.loads[share.member]);
+            let mut by_load: BinaryHeap<_> = loads.zip(0..).map(Reverse).collect();
+            for _ in 0..pool.unshared() {
+                let Some(mut lightest) = by_load.peek_mut() else { break };
+                let Reverse((load, index)) = &mut *lightest;
+                let share: &mut Share = &mut pool.shares[*index];
+                (*load, share.after) = (*load + 1, share.after + 1);
+                self.loads[share.member] = *load;
             }
         }
     }
 
-    /// Lets the heaviest members of each region pass partitions on. Tells whether any did.
+    /// Evens out each region in turn, from the heaviest down. Tells whether any partition moved.
     fn improve(&mut self) -> bool {
         let mut labels = vec![Label::default(); self.loads.len() + self.pools.len()];
         let mut by_load: Vec<_> = self.loads.iter().copied().zip(0..).collect();
@@ -90,57 +105,85 @@ impl<'a> Graph<'a> {
 
         let mut improved = false;
         for equals in by_load.chunk_by(|a, b| a.0 == b.0) {
-            let heaviest = equals[0].0;
-            let mut givers: Vec<_> = equals.iter().map(|&(_, member)| member).collect();
-            givers.retain(|&member| labels[member].region.is_none());
-            let lightest = self.label_region(&givers, heaviest, &mut labels);
-            if lightest == heaviest {
-                continue;
+            let heaviest = equals.iter().map(|&(_, member)| member);
+            let members = self.mark_region(heaviest, equals[0].0, &mut labels);
+            improved |= self.even_out(members, &mut labels);
+        }
+        improved
+    }
+
+    /// Marks all unmarked nodes to which `heaviest` have a path, and gives the members among them.
+    fn mark_region(
+        &self,
+        heaviest: impl Iterator<Item = usize>,
+        region: usize,
+        labels: &mut [Label],
+    ) -> Vec<usize> {
+        let mut mark = |&node: &usize| {
+            let is_new = labels[node].region.is_none();
+            if is_new {
+                (labels[node].region, labels[node].distance) = (Some(region), Distance::UNKNOWN);
             }
-            // Meeting half-way closes a wide gap in few passes.
-            let level = heaviest.midpoint(lightest);
-            let wanted = |load: usize, cost: i32| {
-                // Loads that differ by one can only swap, which is worth it if it saves a move.
-                let limit = if level == lightest && cost < 0 { heaviest } else { level };
-                limit.saturating_sub(load)
-            };
-            givers.retain(|&member| labels[member].cost == 0);
-            for giver in givers {
-                while self.loads[giver] > level
-                    && let Some((path, count)) = self.find_path(giver, wanted, &mut labels)
-                {
-                    self.pass_on(giver, &path, count.min(self.loads[giver] - level));
-                    improved = true;
-                }
+            is_new
+        };
+        let mut nodes: Vec<_> = heaviest.filter(&mut mark).collect();
+        let mut explored = 0;
+        while let Some(&node) = nodes.get(explored) {
+            nodes.extend(self.open_edges(node).map(|edge| edge.to).filter(&mut mark));
+            explored += 1;
+        }
+        nodes.retain(|&node| node < self.loads.len());
+        nodes
+    }
+
+    /// Passes partitions from a region's members above its mean load to those below.
+    fn even_out(&mut self, mut members: Vec<usize>, labels: &mut [Label]) -> bool {
+        let loads = || members.iter().map(|&member| self.loads[member]);
+        let (lightest, heaviest) = (loads().min().unwrap_or(0), loads().max().unwrap_or(0));
+        if lightest == heaviest {
+            return false;
+        }
+        let level = (loads().sum::<usize>() / members.len()).max(lightest + 1).min(heaviest - 1);
+        let wanted = |load: usize, cost: i32| {
+            // Loads that differ by one can only swap, which is worth it if it saves a move.
+            let limit = if level == lightest && cost < 0 { heaviest } else { level };
+            limit.saturating_sub(load)
+        };
+        members.retain(|&member| self.loads[member] > level);
+        self.find_distances(&members, labels);
+        members.retain(|&giver| labels[giver].distance == Distance::ZERO);
+
+        let mut improved = false;
+        for giver in members {
+            while self.loads[giver] > level
+                && let Some((path, count)) = self.find_path(giver, wanted, labels)
+            {
+                self.pass_on(giver, &path, count.min(self.loads[giver] - level));
+                improved = true;
             }
         }
         improved
     }
 
-    /// Finds the cheapest paths from `givers`, whose load is `region`, to all nodes that nobody
-    /// heavier reaches (Bellman-Ford). Gives the least load among those.
-    fn label_region(&self, givers: &[usize], region: usize, labels: &mut [Label]) -> usize {
+    /// Labels a region with the distances from `givers` (Bellman-Ford).
+    fn find_distances(&self, givers: &[usize], labels: &mut [Label]) {
         let mut queue = VecDeque::from(givers.to_vec());
         for &giver in givers {
-            labels[giver] = Label { region: Some(region), busy: true, ..Label::default() };
+            (labels[giver].distance, labels[giver].is_queued) = (Distance::ZERO, true);
         }
-        let mut lightest = region;
         while let Some(node) = queue.pop_front() {
-            labels[node].busy = false;
-            lightest = self.loads.get(node).map_or(lightest, |&load| load.min(lightest));
-            let edges = (0..).map_while(|index| self.edge(node, index));
-            for edge in edges.filter(|edge| edge.capacity > 0) {
-                let cost = labels[node].cost + edge.cost;
-                let label = &mut labels[edge.to];
-                if label.region.is_none_or(|found| found == region && cost < label.cost) {
-                    (label.region, label.cost) = (Some(region), cost);
-                    if !std::mem::replace(&mut label.busy, true) {
+            labels[node].is_queued = false;
+            let here = labels[node];
+            for edge in self.open_edges(node) {
+                let (there, distance) = (&mut labels[edge.to], here.distance.after(&edge));
+                if there.region == here.region && distance < there.distance {
+                    there.distance = distance;
+                    if !std::mem::replace(&mut there.is_queued, true) {
                         queue.push_back(edge.to);
                     }
                 }
             }
         }
-        lightest
     }
 
     /// A cheapest path from `giver` to a member that wants partitions, and how many it wants.
@@ -154,24 +197,21 @@ impl<'a> Graph<'a> {
         loop {
             let node = path.last().map_or(giver, |edge| edge.to);
             let here = labels[node];
-            let count = self.loads.get(node).map_or(0, |&load| wanted(load, here.cost));
+            let count = self.loads.get(node).map_or(0, |&load| wanted(load, here.distance.cost));
             if count > 0 {
-                labels[giver].busy = false;
-                path.iter().for_each(|edge| labels[edge.to].busy = false);
                 return Some((path, count));
             }
-            labels[node].busy = true;
-            let Some(edge) = self.edge(node, here.next_edge) else {
-                // The node is a dead end, and stays busy so that no later search enters it.
-                path.pop()?;
-                continue;
+            let leads_on = |edge: &Edge| {
+                let there = labels[edge.to];
+                there.region == here.region && there.distance == here.distance.after(edge)
             };
-            let there = labels[edge.to];
-            let is_cheapest = there.region == here.region && there.cost == here.cost + edge.cost;
-            if edge.capacity > 0 && is_cheapest && !there.busy {
-                path.push(edge);
-            } else {
-                labels[node].next_edge += 1;
+            match self.edge(node, here.next_edge) {
+                Some(edge) if edge.capacity > 0 && leads_on(&edge) => path.push(edge),
+                Some(_) => labels[node].next_edge += 1,
+                None => {
+                    path.pop()?;
+                    labels[path.last().map_or(giver, |edge| edge.to)].next_edge += 1;
+                }
             }
         }
     }
@@ -187,6 +227,10 @@ impl<'a> Graph<'a> {
         }
         self.loads[giver] -= count;
         self.loads[member] += count;
+    }
+
+    fn open_edges(&self, node: usize) -> impl Iterator<Item = Edge> {
+        (0..).map_while(move |index| self.edge(node, index)).filter(|edge| edge.capacity > 0)
     }
 
     fn edge(&self, node: usize, index: usize) -> Option<Edge> {
