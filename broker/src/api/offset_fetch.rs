@@ -1,6 +1,6 @@
-//! OffsetFetch: read groups' positions. Versions that ask about one group are served as a batch of one.
+//! OffsetFetch: read groups' positions. Older versions are served as a batch of one group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use klamm_protocol::messages::offset_fetch_request::*;
@@ -24,9 +24,7 @@ pub(super) async fn handle(
 ) -> Reply {
     let version = call.version;
     let mut groups = if version >= FIRST_BATCHED_VERSION { request.groups } else { batch(request) };
-    // Repeats would let a short request ask for an answer of any size.
-    let mut fetched_whole = BTreeSet::new();
-    groups.retain(|group| group.topics.is_some() || fetched_whole.insert(group.group_id.clone()));
+    drop_repeats(&mut groups);
 
     let fetch = |group: &OffsetFetchRequestGroup, shard: &mut Shard, image: &Image| {
         let none = Offsets::default();
@@ -53,6 +51,22 @@ pub(super) async fn handle(
             None => OffsetFetchResponse::default().with_groups(answers),
         })
     })
+}
+
+/// Repeats would let a short request ask for an answer of any size.
+fn drop_repeats(groups: &mut Vec<OffsetFetchRequestGroup>) {
+    let mut whole = BTreeSet::new();
+    groups.retain(|group| group.topics.is_some() || whole.insert(group.group_id.clone()));
+
+    let mut asked = BTreeMap::<_, BTreeSet<i32>>::new();
+    for OffsetFetchRequestGroup { group_id, topics, .. } in groups {
+        for OffsetFetchRequestTopics { name, topic_id, partition_indexes, .. } in
+            topics.iter_mut().flatten()
+        {
+            let asked = asked.entry((&*group_id, &*name, *topic_id)).or_default();
+            partition_indexes.retain(|&index| asked.insert(index));
+        }
+    }
 }
 
 fn fetch_topic(

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,13 +17,14 @@ use super::classic::Join;
 use super::context::{Now, Ticket};
 use super::shard::Shard;
 use crate::controller::Controller;
-use crate::metadata::Image;
+use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::settings::Settings;
 
 #[derive(Debug)]
 pub(super) struct Driver {
     environment: Environment,
     controller: Controller,
-    commit_timeout: Duration,
+    settings: Arc<Settings>,
     /// `None` once the driver is closed.
     running: Mutex<Option<Running>>,
     has_records: Notify,
@@ -34,7 +36,7 @@ struct Running {
     shard: Shard,
     /// How many of the shard's records are durable.
     durable: watch::Sender<u64>,
-    /// The version of the last image that was searched for deleted topics.
+    /// The version of the last image that the shard was shown.
     image_version: Option<u64>,
     /// When the timer task will next look at the shard.
     alarm: Option<Instant>,
@@ -48,7 +50,7 @@ impl Driver {
         mut shard: Shard,
         environment: Environment,
         controller: Controller,
-        commit_timeout: Duration,
+        settings: Arc<Settings>,
     ) -> Self {
         shard.start(now(&environment));
         let running = Mutex::new(Some(Running {
@@ -61,14 +63,14 @@ impl Driver {
             syncs: BTreeMap::new(),
         }));
         let (has_records, has_earlier_deadline) = Default::default();
-        Self { environment, controller, commit_timeout, running, has_records, has_earlier_deadline }
+        Self { environment, controller, settings, running, has_records, has_earlier_deadline }
     }
 
     /// Applies `operation` at once. No later image than the one it is given has reached the shard.
     pub(super) fn apply<T>(&self, operation: impl FnOnce(&mut Shard, &Image) -> T) -> Pending<T> {
         let pending = self.step(|running, image| {
             let value = operation(&mut running.shard, image);
-            running.pending(value, self.commit_timeout)
+            running.pending(value, self.settings.offsets_commit_timeout)
         });
         pending.unwrap_or(Pending::refused(ResponseError::NotCoordinator))
     }
@@ -142,12 +144,12 @@ impl Driver {
         let (image, position) = (self.controller.image(), running.shard.position());
         running.shard.advance(now(&self.environment));
         if running.image_version.replace(image.version()) != Some(image.version()) {
-            running.shard.forget_topics(|id| id.is_nil() || image.is_deleted(id));
+            self.show(&image, &mut running.shard);
         }
 
         let result = event(running, &image);
 
-        running.deliver_answers(self.commit_timeout);
+        running.deliver_answers(self.settings.offsets_commit_timeout);
         if running.shard.position() > position {
             self.has_records.notify_one();
         }
@@ -156,6 +158,13 @@ impl Driver {
             self.has_earlier_deadline.notify_one();
         }
         Some(result)
+    }
+
+    fn show(&self, image: &Image, shard: &mut Shard) {
+        if let Some(topic) = image.topic(OFFSETS_TOPIC) {
+            shard.limit_batches(self.settings.for_topic(&topic.configs).max_message_bytes);
+        }
+        shard.forget_topics(|id| id.is_nil() || image.is_deleted(id));
     }
 }
 

@@ -9,9 +9,9 @@ use super::record::Record;
 /// Once this much waits for a stalled log, further changes are refused.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Journal {
-    max_batch_bytes: usize,
+    pub(super) max_batch_bytes: usize,
     waiting: Vec<BatchBuilder>,
     waiting_bytes: usize,
     /// How many records were ever written.
@@ -19,10 +19,6 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(max_batch_bytes: usize) -> Self {
-        Self { max_batch_bytes, waiting: Vec::new(), waiting_bytes: 0, position: 0 }
-    }
-
     pub(super) fn position(&self) -> u64 {
         self.position
     }

@@ -43,14 +43,19 @@ struct Group {
 
 /// What the driver does with a shard.
 impl Shard {
-    pub(super) fn new(settings: Arc<Settings>, max_batch_bytes: usize, now: Now) -> Self {
-        let journal = Journal::new(max_batch_bytes);
+    /// It can write once its batches have a [limit](Self::limit_batches).
+    pub(super) fn new(settings: Arc<Settings>, now: Now) -> Self {
+        let journal = Journal::default();
         Self {
             groups: BTreeMap::new(),
             deadlines: Deadlines::default(),
             topics: BTreeSet::new(),
             context: Context { now, settings, journal, answers: Answers::default() },
         }
+    }
+
+    pub(super) fn limit_batches(&mut self, max_bytes: usize) {
+        self.context.journal.max_batch_bytes = max_bytes;
     }
 
     /// Applies a record of the log.

@@ -10,6 +10,7 @@ use klamm_protocol::messages::BrokerId;
 use klamm_protocol::records::{Attributes, Batch, BatchError, Batches};
 use klamm_protocol::{Environment, ResponseError, Uuid};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::driver::{self, Driver};
 use super::record::{MalformedRecord, Record};
@@ -84,8 +85,8 @@ impl Tenures {
                     tracing::warn!(
                         "cannot serve the groups of {OFFSETS_TOPIC}-{partition}: {failure}"
                     );
-                    tokio::time::sleep(retry).await;
-                    retry = (retry * 2).min(LAST_RETRY);
+                    let ended = timeout(retry, self.end_of(leadership, partition)).await.is_ok();
+                    retry = if ended { FIRST_RETRY } else { (retry * 2).min(LAST_RETRY) };
                 }
             }
         }
@@ -102,8 +103,7 @@ impl Tenures {
         let shard = self.load(&replica, &image).await?;
         drop(image);
         let (environment, controller) = (self.environment.clone(), self.controller.clone());
-        let commit_timeout = self.settings.offsets_commit_timeout;
-        let driver = Arc::new(Driver::new(shard, environment, controller, commit_timeout));
+        let driver = Arc::new(Driver::new(shard, environment, controller, self.settings.clone()));
 
         self.loaded.send_modify(|all| drop(all.insert(partition, (leadership, driver.clone()))));
         let outcome = tokio::select! {
@@ -132,9 +132,7 @@ impl Tenures {
         if status.high_watermark < status.log_end {
             return Err(Failure::Unsettled);
         }
-        let configs = image.topic(OFFSETS_TOPIC).map(|topic| topic.configs.clone());
-        let limit = self.settings.for_topic(&configs.unwrap_or_default()).max_message_bytes;
-        let mut shard = Shard::new(self.settings.clone(), limit, driver::now(&self.environment));
+        let mut shard = Shard::new(self.settings.clone(), driver::now(&self.environment));
 
         let (mut offset, mut scratch) = (status.log_start, Vec::new());
         while offset < status.log_end {

@@ -96,7 +96,7 @@ impl Stage {
         let mut settings = Settings::default();
         changes.iter().for_each(|(name, value)| settings.set(name, value).unwrap());
         let now = Now { instant: Instant::now(), unix_ms: 1_000_000 };
-        let shard = Shard::new(Arc::new(settings.clone()), MAX_BATCH_BYTES, now);
+        let shard = new_shard(&settings, now);
         let (joins, syncs, log) = Default::default();
         Self { shard, settings, now, tickets: 0, joins, syncs, log }
     }
@@ -252,7 +252,7 @@ impl Stage {
     /// Replaces the shard by one that is loaded from what it wrote.
     fn reload(&mut self) {
         self.collect();
-        self.shard = Shard::new(Arc::new(self.settings.clone()), MAX_BATCH_BYTES, self.now);
+        self.shard = new_shard(&self.settings, self.now);
         for bytes in &self.log {
             assert!(bytes.len() <= MAX_BATCH_BYTES);
             let batch = Batch::parse(bytes).unwrap().unwrap();
@@ -263,6 +263,12 @@ impl Stage {
         }
         self.shard.start(self.now);
     }
+}
+
+fn new_shard(settings: &Settings, now: Now) -> Shard {
+    let mut shard = Shard::new(Arc::new(settings.clone()), now);
+    shard.limit_batches(MAX_BATCH_BYTES);
+    shard
 }
 
 fn outcome(code: i16) -> Outcome {
