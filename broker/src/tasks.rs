@@ -6,6 +6,7 @@ use klamm_protocol::Environment;
 use klamm_protocol::environment::Workers;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// Spawns a node's tasks. Nothing in the broker calls `tokio::spawn` itself.
 #[derive(Debug, Clone, Default)]
@@ -27,10 +28,19 @@ impl Tasks {
         environment
     }
 
+    /// Keeps [`end`](Self::end) waiting until it is dropped, for tasks that a library spawns.
+    pub(crate) fn token(&self) -> TaskTrackerToken {
+        self.tracker.token()
+    }
+
     /// Tells every task to end.
     pub(crate) fn cancel(&self) {
         self.ended.cancel();
         self.tracker.close();
+    }
+
+    pub(crate) fn have_ended(&self) -> bool {
+        self.tracker.is_closed() && self.tracker.is_empty()
     }
 
     /// Ends every task, and waits for them and for the blocking work that they started.

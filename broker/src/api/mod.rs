@@ -5,21 +5,32 @@
 //! with a long wait ahead returns [`Reply::later`].
 
 mod api_versions;
+mod create_partitions;
+mod create_topics;
 mod delete_groups;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
 mod describe_groups;
+mod describe_topic_partitions;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
+mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
 mod list_groups;
 mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
 mod offset_commit;
 mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
+mod operations;
 mod produce;
+mod repeats;
 mod sync_group;
 
 use std::sync::Arc;
@@ -31,7 +42,7 @@ use klamm_protocol::{Environment, Message, VersionRange, frame};
 use crate::controller::Controller;
 use crate::group::Coordinator;
 use crate::replica::Replicas;
-use crate::server::{Call, Reply};
+use crate::server::{Call, Reply, Service};
 use crate::settings::Settings;
 use init_producer_id::ProducerIds;
 
@@ -69,22 +80,42 @@ macro_rules! served {
 
 served! {
     ApiVersions: ApiVersionsRequest => api_versions::handle,
+    CreatePartitions: CreatePartitionsRequest => create_partitions::handle,
+    CreateTopics: CreateTopicsRequest => create_topics::handle,
     DeleteGroups: DeleteGroupsRequest => delete_groups::handle,
+    DeleteTopics: DeleteTopicsRequest => delete_topics::handle,
+    DescribeCluster: DescribeClusterRequest => describe_cluster::handle,
+    DescribeConfigs: DescribeConfigsRequest => describe_configs::handle,
     DescribeGroups: DescribeGroupsRequest => describe_groups::handle,
+    DescribeTopicPartitions: DescribeTopicPartitionsRequest => describe_topic_partitions::handle,
     Fetch: FetchRequest => fetch::handle,
     FindCoordinator: FindCoordinatorRequest => find_coordinator::handle,
     Heartbeat: HeartbeatRequest => heartbeat::handle,
+    IncrementalAlterConfigs: IncrementalAlterConfigsRequest => incremental_alter_configs::handle,
     InitProducerId: InitProducerIdRequest => init_producer_id::handle,
     JoinGroup: JoinGroupRequest => join_group::handle,
     LeaveGroup: LeaveGroupRequest => leave_group::handle,
     ListGroups: ListGroupsRequest => list_groups::handle,
     ListOffsets: ListOffsetsRequest => list_offsets::handle,
+    ListPartitionReassignments: ListPartitionReassignmentsRequest
+        => list_partition_reassignments::handle,
+    Metadata: MetadataRequest => metadata::handle,
     OffsetCommit: OffsetCommitRequest => offset_commit::handle,
     OffsetDelete: OffsetDeleteRequest => offset_delete::handle,
     OffsetFetch: OffsetFetchRequest => offset_fetch::handle,
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => offset_for_leader_epoch::handle,
     Produce: ProduceRequest => produce::handle,
     SyncGroup: SyncGroupRequest => sync_group::handle,
+}
+
+impl Service for Arc<Services> {
+    async fn apply(&self, key: ApiKey, call: Call, body: Bytes) -> Reply {
+        // A client can't know what is too new until it has asked.
+        if key == ApiKey::ApiVersions && call.version > ApiVersionsRequest::VERSIONS.max {
+            return api_versions::unsupported(call);
+        }
+        dispatch(self, key, call, body).await
+    }
 }
 
 fn decode<R: klamm_protocol::Request>(

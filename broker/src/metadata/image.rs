@@ -4,24 +4,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use klamm_protocol::messages::{BrokerId, TopicName};
-use klamm_protocol::{Address, Uuid};
+use klamm_protocol::{Address, StrBytes, Uuid};
+
+use super::Record;
 
 /// The cluster's metadata. Topics that did not change are shared with earlier images.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Image {
-    /// How many changes led here.
-    pub(super) version: u64,
-    pub(super) brokers: BTreeMap<BrokerId, Registration>,
-    pub(super) topics: BTreeMap<Arc<str>, Arc<Topic>>,
-    pub(super) topics_by_id: BTreeMap<Uuid, Arc<Topic>>,
-    pub(super) deleted: BTreeSet<Uuid>,
-    pub(super) next_producer_id: i64,
+    version: u64,
+    cluster_id: StrBytes,
+    brokers: BTreeMap<BrokerId, Registration>,
+    topics: BTreeMap<Uuid, Arc<Topic>>,
+    topic_ids: BTreeMap<Arc<str>, Uuid>,
+    deleted: BTreeSet<Uuid>,
+    next_producer_id: i64,
 }
 
 impl Image {
-    /// Grows with every change.
+    /// The image that gave these [`records`](Self::records) and this [`version`](Self::version).
+    pub(crate) fn restore(version: u64, records: &[Record]) -> Self {
+        let mut image = Self::default();
+        records.iter().for_each(|record| image.apply(record));
+        Self { version, ..image }
+    }
+
+    /// How many records led here.
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Empty until the cluster has formed, which is before any image is served.
+    pub(crate) fn cluster_id(&self) -> &StrBytes {
+        &self.cluster_id
     }
 
     pub(crate) fn brokers(&self) -> &BTreeMap<BrokerId, Registration> {
@@ -30,15 +44,15 @@ impl Image {
 
     /// Every topic, by name.
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics.values()
+        self.topic_ids.values().filter_map(|id| self.topics.get(id))
     }
 
     pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.topics.get(name)
+        self.topics.get(self.topic_ids.get(name)?)
     }
 
     pub(crate) fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
-        self.topics_by_id.get(&id)
+        self.topics.get(&id)
     }
 
     /// Whether the topic was deleted, which alone allows its data to be removed.
@@ -50,6 +64,73 @@ impl Image {
     pub(crate) fn next_producer_id(&self) -> i64 {
         self.next_producer_id
     }
+
+    pub(crate) fn apply(&mut self, record: &Record) {
+        self.version += 1;
+        match record {
+            Record::Cluster { id } => self.cluster_id = id.clone().into(),
+            Record::Broker { id, epoch, endpoints, rack } => {
+                let endpoints = endpoints
+                    .iter()
+                    .map(|(name, (host, port))| (name.clone(), Address::new(host, *port)))
+                    .collect();
+                let registration = Registration { epoch: *epoch, endpoints, rack: rack.clone() };
+                self.brokers.insert(BrokerId(*id), registration);
+            }
+            Record::Topic { id, name } => {
+                self.topic_ids.insert(name.as_str().into(), *id);
+                let name = TopicName(name.clone().into());
+                let topic =
+                    Topic { id: *id, name, partitions: Vec::new(), configs: BTreeMap::new() };
+                self.topics.insert(*id, Arc::new(topic));
+            }
+            Record::TopicConfigs { topic, configs } => {
+                self.edit(topic, |topic| topic.configs = configs.clone());
+            }
+            Record::Partition { topic, index, leader, leader_epoch, replicas, isr } => {
+                let partition = Partition {
+                    leader: leader.map(BrokerId),
+                    leader_epoch: *leader_epoch,
+                    replicas: replicas.iter().copied().map(BrokerId).collect(),
+                    isr: isr.iter().copied().map(BrokerId).collect(),
+                };
+                self.edit(topic, |topic| match topic.partitions.get_mut(*index) {
+                    Some(earlier) => *earlier = partition,
+                    None => topic.partitions.push(partition),
+                });
+            }
+            Record::TopicDeleted { topic } => {
+                self.deleted.insert(*topic);
+                if let Some(topic) = self.topics.remove(topic) {
+                    self.topic_ids.remove(topic.name.as_str());
+                }
+            }
+            Record::ProducerIds { next } => self.next_producer_id = *next,
+        }
+    }
+
+    /// The fewest records that say all that this image does.
+    pub(crate) fn records(&self) -> Vec<Record> {
+        let mut records = vec![
+            Record::Cluster { id: self.cluster_id.to_string() },
+            Record::ProducerIds { next: self.next_producer_id },
+        ];
+        records.extend(self.brokers.iter().map(|(&id, broker)| broker.record(id)));
+        records.extend(self.deleted.iter().map(|&topic| Record::TopicDeleted { topic }));
+        for topic in self.topics.values() {
+            records.push(Record::Topic { id: topic.id, name: topic.name.to_string() });
+            records.push(Record::TopicConfigs { topic: topic.id, configs: topic.configs.clone() });
+            let partitions = topic.partitions.iter().enumerate();
+            records.extend(partitions.map(|(index, partition)| partition.record(topic.id, index)));
+        }
+        records
+    }
+
+    fn edit(&mut self, topic: &Uuid, edit: impl FnOnce(&mut Topic)) {
+        if let Some(topic) = self.topics.get_mut(topic) {
+            edit(Arc::make_mut(topic));
+        }
+    }
 }
 
 /// A broker, as it last introduced itself.
@@ -60,6 +141,17 @@ pub(crate) struct Registration {
     /// Where clients reach it, by listener name.
     pub(crate) endpoints: BTreeMap<String, Address>,
     pub(crate) rack: Option<String>,
+}
+
+impl Registration {
+    pub(crate) fn record(&self, id: BrokerId) -> Record {
+        let endpoints = self
+            .endpoints
+            .iter()
+            .map(|(name, address)| (name.clone(), (address.host.clone(), address.port)))
+            .collect();
+        Record::Broker { id: id.0, epoch: self.epoch, endpoints, rack: self.rack.clone() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -91,4 +183,18 @@ pub(crate) struct Partition {
     /// The preferred leader comes first.
     pub(crate) replicas: Vec<BrokerId>,
     pub(crate) isr: Vec<BrokerId>,
+}
+
+impl Partition {
+    pub(crate) fn record(&self, topic: Uuid, index: usize) -> Record {
+        let ids = |brokers: &[BrokerId]| brokers.iter().map(|broker| broker.0).collect();
+        Record::Partition {
+            topic,
+            index,
+            leader: self.leader.map(|leader| leader.0),
+            leader_epoch: self.leader_epoch,
+            replicas: ids(&self.replicas),
+            isr: ids(&self.isr),
+        }
+    }
 }

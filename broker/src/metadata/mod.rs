@@ -2,8 +2,10 @@
 //! once shared, so whoever holds one sees a single moment.
 
 mod image;
+mod record;
 
 pub(crate) use image::{Image, Partition, Registration, Topic};
+pub(crate) use record::Record;
 
 /// Where group coordinators keep their state.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";

@@ -3,11 +3,18 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use klamm_protocol::frame::{self, CodecError, Frame};
+use klamm_protocol::messages::ApiKey;
 use klamm_protocol::{Encodable, HeaderVersion, StrBytes};
 
 use crate::log::Extent;
+
+/// Gives requests their meaning.
+pub(crate) trait Service: Send + Sync + 'static {
+    fn apply(&self, key: ApiKey, call: Call, body: Bytes) -> impl Future<Output = Reply> + Send;
+}
 
 /// One request's header, and where it came from.
 #[derive(Debug, Clone)]

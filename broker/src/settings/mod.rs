@@ -1,7 +1,9 @@
 //! A broker's settings, under Kafka's names. Each one that is accepted takes effect, or is named
 //! at start-up as ignored.
 
+mod listeners;
 mod topic;
+mod topic_config;
 mod value;
 
 use std::collections::BTreeMap;
@@ -10,7 +12,10 @@ use std::time::Duration;
 
 use klamm_protocol::messages::BrokerId;
 
-pub(crate) use topic::TopicSettings;
+pub(crate) use listeners::Endpoint;
+pub(crate) use topic::{Source, TopicSettings};
+pub(crate) use topic_config::{Kind, TopicConfig};
+pub(crate) use value::items;
 use value::{Parsed, boolean, millis, number, one_of, optional, size};
 
 /// Each row is a setting's name, its field, its default as text, and the reader of that text.
@@ -22,6 +27,7 @@ macro_rules! settings {
             $($(#[$doc])* pub(crate) $field: $type,)*
             /// The text of every setting that was given.
             given: BTreeMap<String, String>,
+            allow_unauthenticated: bool,
         }
 
         impl Default for Settings {
@@ -29,6 +35,7 @@ macro_rules! settings {
                 Self {
                     $($field: $read($default).expect("a default is valid"),)*
                     given: BTreeMap::new(),
+                    allow_unauthenticated: false,
                 }
             }
         }
@@ -37,7 +44,7 @@ macro_rules! settings {
             fn set_field(&mut self, name: &str, text: &str) -> Parsed<()> {
                 match name {
                     $($name => self.$field = $read(text)?,)*
-                    _ => {}
+                    _ => TopicConfig::check_broker_setting(name, text)?,
                 }
                 Ok(())
             }
@@ -49,15 +56,24 @@ macro_rules! settings {
 
 settings! {
     "node.id" => node_id: BrokerId = "1", broker_id;
+    "broker.rack" => rack: Option<String> = "", optional(value::text);
+    "controller.quorum.voters" => voters: Vec<BrokerId> = "", voters;
     "log.dirs" => data_directory: PathBuf = "klamm-data", directory;
     "log.durability" => durability: Durability = "sync",
         one_of(&[("sync", Durability::Sync), ("page-cache", Durability::PageCache)]);
 
+    "listeners" => listeners: Vec<Endpoint> = "PLAINTEXT://127.0.0.1:9092", Endpoint::list;
+    "advertised.listeners" => advertised_listeners: Vec<Endpoint> = "", Endpoint::list;
+    "controller.listener.names" => controller_listeners: Vec<String> = "", listeners::names;
+    "listener.security.protocol.map" => listener_protocols: BTreeMap<String, String> = "",
+        listeners::protocols;
+    "max.connections" => max_connections: usize = "10000", size(1);
     "socket.request.max.bytes" => max_request_bytes: usize = "104857600", size(1);
     "fetch.max.bytes" => fetch_max_bytes: usize = "57671680", size(1024);
     "connections.max.idle.ms" => max_idle: Duration = "600000", millis(-1);
 
     "auto.create.topics.enable" => auto_create_topics: bool = "true", boolean;
+    "delete.topic.enable" => delete_topics: bool = "true", boolean;
     "num.partitions" => default_partitions: i32 = "1", number(1..=i32::MAX);
     /// By default three, or as many as there are brokers.
     "default.replication.factor" => default_replication_factor: Option<i16> = "",
@@ -79,8 +95,16 @@ settings! {
 
 impl Settings {
     /// Sets the setting that Kafka calls `name`.
+    ///
+    /// A name that this broker has no use for is accepted, so that a file written for Kafka works,
+    /// and is listed by [`ignored`](Self::ignored).
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), InvalidSetting> {
-        let (name, value) = (name.trim(), value.trim());
+        let name = match name.trim() {
+            "broker.id" => "node.id",
+            "log.dir" if !self.given.contains_key("log.dirs") => "log.dirs",
+            name => name,
+        };
+        let value = value.trim();
         self.set_field(name, value).map_err(|reason| InvalidSetting {
             name: name.to_owned(),
             value: value.to_owned(),
@@ -88,6 +112,42 @@ impl Settings {
         })?;
         self.given.insert(name.to_owned(), value.to_owned());
         Ok(())
+    }
+
+    /// Lets the broker listen beyond loopback, where anyone who can reach it can read, write and
+    /// delete everything.
+    pub fn allow_unauthenticated(&mut self) {
+        self.allow_unauthenticated = true;
+    }
+
+    /// The names that were set and have no effect. The broker logs them when it starts.
+    pub fn ignored(&self) -> impl Iterator<Item = &str> {
+        self.given.keys().map(String::as_str).filter(|&name| {
+            let of_topics = TopicConfig::by_broker_name(name).is_some_and(|config| config.enforced);
+            !of_topics && !DEFAULTS.iter().any(|&(known, _)| known == name)
+        })
+    }
+
+    pub(crate) fn check_voters(&self) -> Result<(), String> {
+        if self.voters.iter().all(|&voter| voter == self.node_id) {
+            return Ok(());
+        }
+        Err(format!(
+            "this broker runs as a cluster of one, so controller.quorum.voters can name only node {}",
+            self.node_id.0
+        ))
+    }
+
+    /// Each setting that this broker knows, with its value and where that comes from. Unknown
+    /// names are left out, since their values may be secrets.
+    pub(crate) fn described(&self) -> impl Iterator<Item = (&'static str, &str, Source)> {
+        let of_topics = TopicConfig::all().filter_map(|c| Some((c.broker_name?, c.default)));
+        DEFAULTS.iter().copied().chain(of_topics).map(|(name, default)| {
+            match self.given.get(name) {
+                Some(value) => (name, value.as_str(), Source::Broker),
+                None => (name, default, Source::Default),
+            }
+        })
     }
 }
 
@@ -104,8 +164,14 @@ fn broker_id(text: &str) -> Parsed<BrokerId> {
     number(0..=i32::MAX)(text).map(BrokerId)
 }
 
+/// The ids in a list of `ID@HOST:PORT`.
+fn voters(text: &str) -> Parsed<Vec<BrokerId>> {
+    let id = |voter: &str| broker_id(voter.split_once('@').ok_or("expected ID@HOST:PORT")?.0);
+    items(text).map(id).collect()
+}
+
 fn directory(text: &str) -> Parsed<PathBuf> {
-    match value::items(text).collect::<Vec<_>>()[..] {
+    match items(text).collect::<Vec<_>>()[..] {
         [path] => Ok(path.into()),
         _ => Err("expected exactly one directory".to_owned()),
     }

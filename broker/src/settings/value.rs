@@ -32,6 +32,10 @@ pub(super) fn millis(least: i64) -> impl Fn(&str) -> Parsed<Duration> {
     }
 }
 
+pub(super) fn text(text: &str) -> Parsed<String> {
+    Ok(text.to_owned())
+}
+
 pub(super) fn boolean(text: &str) -> Parsed<bool> {
     one_of(&[("true", true), ("false", false)])(text)
 }

@@ -93,6 +93,12 @@ impl<P> IntoIterator for Frame<P> {
     }
 }
 
+impl<P: Payload> Payload for Frame<P> {
+    fn byte_len(&self) -> usize {
+        self.chunks.iter().map(Chunk::byte_len).sum()
+    }
+}
+
 impl<P: Payload> Payload for Chunk<P> {
     fn byte_len(&self) -> usize {
         match self {
