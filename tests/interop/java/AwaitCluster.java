@@ -6,8 +6,8 @@ import java.util.concurrent.TimeUnit;
 import org.apache.kafka.clients.admin.Admin;
 
 /**
- * {@code AwaitCluster BOOTSTRAP PID...} exits with 0 once every node has joined and every group
- * coordinator answers, and with 1 if a node exits or time runs out.
+ * {@code AwaitCluster BOOTSTRAP CLUSTER_ID PID...} exits with 0 once every node has joined and every
+ * group coordinator answers, and with 1 if a node exits, another cluster answers or time runs out.
  */
 final class AwaitCluster {
   private static final int PATIENCE_SECONDS = 180;
@@ -18,10 +18,10 @@ final class AwaitCluster {
   public static void main(String[] args) throws ExecutionException, InterruptedException {
     CompletableFuture.delayedExecutor(PATIENCE_SECONDS, TimeUnit.SECONDS)
         .execute(() -> giveUp("no answer within " + PATIENCE_SECONDS + " s"));
-    int nodes = args.length - 1;
+    int nodes = args.length - 2;
     for (int node = 1; node <= nodes; node++) {
       String cause = "node " + node + " exited";
-      ProcessHandle.of(Long.parseLong(args[node]))
+      ProcessHandle.of(Long.parseLong(args[node + 1]))
           .map(ProcessHandle::onExit)
           .orElse(CompletableFuture.completedFuture(null))
           .thenRun(() -> giveUp(cause));
@@ -34,6 +34,9 @@ final class AwaitCluster {
             "reconnect.backoff.max.ms", 200,
             "retry.backoff.max.ms", 200);
     try (var admin = Admin.create(settings)) {
+      if (!args[1].equals(admin.describeCluster().clusterId().get())) {
+        giveUp("another cluster already listens at " + args[0]);
+      }
       while (admin.describeCluster().nodes().get().size() < nodes) {
         Thread.sleep(100);
       }
