@@ -40,7 +40,7 @@ func produce(p pass, data dataset) (report, error) {
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.ProducerBatchCompression(codecs[p.codec]),
 		kgo.ProducerLinger(10*time.Millisecond),
-		kgo.MaxBufferedRecords(100_000),
+		kgo.MaxBufferedRecords(20_000), // more costs CPU: the records no longer fit in the cache
 	)
 	if err != nil {
 		return report{}, err
@@ -76,6 +76,7 @@ func consume(p pass) (result report, err error) {
 		kgo.ConsumeTopics(p.topic),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxBytes(4<<20),
 		kgo.WithPools(new(recordPool)),
 	)
 	if err != nil {

@@ -29,6 +29,8 @@ final class Contender {
     settings.put("linger.ms", 10);
     settings.put("batch.size", 256 << 10);
     settings.put("max.request.size", 4 << 20);
+    // With the default of 32 MiB, waiting records live long enough to burden the collector.
+    settings.put("buffer.memory", 8L << 20);
     var bytes = new ByteArraySerializer();
     try (var producer = new KafkaProducer<>(settings, bytes, bytes)) {
       producer.send(record(pass, dataset, 0), EXIT_ON_FAILURE);

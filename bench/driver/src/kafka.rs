@@ -1,20 +1,18 @@
 //! Topics and offsets, through Apache's tools: no contender is trusted to check itself.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process::output_of;
+use crate::process::{output_of, script};
 
 pub(crate) struct Kafka<'a> {
-    script: PathBuf,
     bootstrap: &'a str,
 }
 
 impl<'a> Kafka<'a> {
-    pub(crate) fn new(root: &Path, bootstrap: &'a str) -> Self {
-        Self { script: root.join("tests/interop/kafka"), bootstrap }
+    pub(crate) fn new(bootstrap: &'a str) -> Self {
+        Self { bootstrap }
     }
 
     pub(crate) fn create_topic(&self, partitions: u32) -> Result<Topic<'_>> {
@@ -37,7 +35,7 @@ impl<'a> Kafka<'a> {
     }
 
     fn tool(&self, name: &str, args: &[&str]) -> Result<String> {
-        let mut command = Command::new(&self.script);
+        let mut command = Command::new(script("tests/interop/kafka")?);
         output_of(command.args(["tool", name, "--bootstrap-server", self.bootstrap]).args(args))
     }
 }

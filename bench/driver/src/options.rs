@@ -1,7 +1,6 @@
 //! The command line.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum, value_parser};
 
@@ -46,10 +45,6 @@ pub(crate) struct Options {
     /// How often each contender runs each workload
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     pub(crate) rounds: u32,
-
-    /// The repository, which bench/run passes on.
-    #[arg(long, env = "KLAMM_ROOT", hide = true)]
-    pub(crate) root: PathBuf,
 }
 
 impl Options {

@@ -11,7 +11,7 @@ use crate::contender::Contender;
 use crate::dataset;
 use crate::kafka::{Kafka, Topic, unique_name};
 use crate::options::{Options, Workload};
-use crate::process::output_of;
+use crate::process::{output_of, script};
 
 /// Two, because a JIT recompiles when it first sees a client close and another start.
 const WARM_UP_PASSES: usize = 2;
@@ -41,7 +41,7 @@ impl<'a> Trials<'a> {
         std::fs::write(&dataset_file, &bytes)?;
         Ok(Self {
             options,
-            kafka: Kafka::new(&options.root, &options.bootstrap_server),
+            kafka: Kafka::new(&options.bootstrap_server),
             commands: build(options)?,
             dataset_file,
             expected: Dataset::new(bytes, value_size).tally(options.records, options.partitions),
@@ -127,7 +127,7 @@ fn build(options: &Options) -> Result<BTreeMap<Contender, Vec<String>>> {
     let mut commands = BTreeMap::new();
     for contender in needed {
         eprintln!("building {contender}");
-        let mut build = Command::new(options.root.join("bench/build"));
+        let mut build = Command::new(script("bench/build")?);
         let words = output_of(build.arg(contender.to_string()))?;
         commands.insert(contender, words.lines().map(str::to_owned).collect());
     }

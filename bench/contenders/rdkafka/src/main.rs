@@ -1,4 +1,5 @@
 //! librdkafka through the `rdkafka` crate's lowest layer, which has no futures and no channels.
+//! Its queues are short, which takes much less CPU than the defaults.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ fn produce(pass: &Pass, dataset: &Dataset) -> Result<Outcome> {
         .set("partitioner", "murmur2_random")
         .set("compression.type", pass.codec)
         .set("linger.ms", "10")
+        .set("queue.buffering.max.messages", "20000")
         .set("delivery.report.only.error", "true")
         .set("enable.metrics.push", "false")
         .create_with_context(FirstFailure::default())?;
@@ -81,7 +83,9 @@ fn consume(pass: &Pass) -> Result<Outcome> {
         .set("auto.offset.reset", "earliest")
         .set("isolation.level", "read_committed")
         .set("check.crcs", "true")
-        .set("fetch.queue.backoff.ms", "5")
+        .set("queued.min.messages", "2000")
+        .set("fetch.max.bytes", "1048576")
+        .set("fetch.queue.backoff.ms", "1")
         .set("enable.metrics.push", "false")
         .create()?;
     consumer.subscribe(&[pass.topic])?;
