@@ -7,7 +7,9 @@ use klamm_protocol::Environment;
 use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::config::{self, Scope, Settings, setters};
+use crate::consumer::ConsumerBuilder;
 use crate::error::{Error, ErrorKind, Result};
+use crate::producer::ProducerBuilder;
 use crate::topic::wire_text;
 
 /// A handle to a Kafka cluster. Clones are cheap, and share connections and metadata.
@@ -32,6 +34,16 @@ impl Client {
     /// A handle for managing topics and looking at groups, offsets and lag.
     pub fn admin(&self) -> Admin {
         Admin::new(self.cluster.clone())
+    }
+
+    /// Starts on a consumer.
+    pub fn consumer(&self) -> ConsumerBuilder {
+        ConsumerBuilder::new(&self.cluster)
+    }
+
+    /// Starts on a producer.
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder::new(&self.cluster)
     }
 }
 

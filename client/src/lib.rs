@@ -6,17 +6,23 @@ mod client;
 mod cluster;
 pub mod codec;
 mod config;
+pub mod consumer;
 mod error;
+mod group;
 pub mod lag;
+pub mod producer;
 mod topic;
 
+pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use cluster::CommittedOffset;
 #[cfg(feature = "json")]
 pub use codec::Json;
 pub use config::{Acks, Isolation, OffsetReset};
+pub use consumer::Consumer;
 pub use error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use klamm_protocol::Environment;
 pub use klamm_protocol::records::{Compression, Header, Headers};
+pub use producer::Producer;
 pub use topic::{Topic, TopicPartition};

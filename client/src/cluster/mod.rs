@@ -114,11 +114,6 @@ impl Cluster {
         }
     }
 
-    /// The shared connection to a broker.
-    pub(crate) async fn connection(&self, node: NodeId) -> Result<Connection> {
-        self.0.connections.to(&self.metadata().address(node)?).await
-    }
-
     /// The shared connections.
     pub(crate) fn connections(&self) -> &Connections {
         &self.0.connections

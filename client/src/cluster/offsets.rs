@@ -35,10 +35,7 @@ impl Cluster {
         for (partition, result) in &mut results {
             if let Err(error) = result {
                 let doing = format_args!("cannot look up an offset of {partition}");
-                *error = error
-                    .clone()
-                    .context(doing)
-                    .in_partition(&partition.topic, partition.partition);
+                *error = error.clone().context(doing).in_partition(partition);
             }
         }
         results

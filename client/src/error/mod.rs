@@ -10,6 +10,8 @@ pub use code::ErrorCode;
 use klamm_protocol::ResponseError;
 use klamm_protocol::connection::{ConnectionError, Fault};
 
+use crate::topic::TopicPartition;
+
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,7 +29,7 @@ struct Inner {
     code: Option<ErrorCode>,
     retriable: bool,
     may_be_stored: bool,
-    partition: Option<(Arc<str>, i32)>,
+    partition: Option<TopicPartition>,
     offsets: Option<Range<i64>>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -92,8 +94,8 @@ impl Error {
     }
 
     /// The topic and partition concerned, if there is one.
-    pub fn partition(&self) -> Option<(&str, i32)> {
-        self.0.partition.as_ref().map(|(topic, partition)| (&**topic, *partition))
+    pub fn partition(&self) -> Option<&TopicPartition> {
+        self.0.partition.as_ref()
     }
 
     /// The offsets that were lost, or that cannot be read.
@@ -154,7 +156,13 @@ impl Error {
     pub(crate) fn unknown_partition(topic: &Arc<str>, partition: i32, count: usize) -> Self {
         let message =
             format!("topic {topic:?} has no partition {partition}; it has {count}, from 0");
-        Self::new(ErrorKind::UnknownTopic, message).in_partition(topic, partition)
+        Self::new(ErrorKind::UnknownTopic, message)
+            .in_partition(&TopicPartition::new(topic.clone(), partition))
+    }
+
+    pub(crate) fn not_assigned(partition: &TopicPartition) -> Self {
+        Self::new(ErrorKind::NotAssigned, format!("{partition} is not assigned to this consumer"))
+            .in_partition(partition)
     }
 
     pub(crate) fn response_error(&self) -> Option<ResponseError> {
@@ -172,8 +180,11 @@ impl Error {
 
     /// Makes this, the last of several failed attempts, the reason for a timeout.
     pub(crate) fn gave_up(self, after: std::time::Duration) -> Self {
-        self.context(format_args!("gave up after {after:?}"))
-            .edit(|inner| inner.kind = ErrorKind::TimedOut)
+        self.context(format_args!("gave up after {after:?}")).of_kind(ErrorKind::TimedOut)
+    }
+
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|inner| inner.kind = kind)
     }
 
     pub(crate) fn retriable(self, retriable: bool) -> Self {
@@ -187,8 +198,8 @@ impl Error {
         })
     }
 
-    pub(crate) fn in_partition(self, topic: &Arc<str>, partition: i32) -> Self {
-        self.edit(|inner| inner.partition = Some((topic.clone(), partition)))
+    pub(crate) fn in_partition(self, partition: &TopicPartition) -> Self {
+        self.edit(|inner| inner.partition = Some(partition.clone()))
     }
 
     pub(crate) fn at_offsets(self, offsets: Range<i64>) -> Self {
@@ -233,3 +244,9 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Runs the program's code on one of the library's tasks, which must outlive a panic in it.
+pub(crate) fn contain_panic<T>(code: impl FnOnce() -> T) -> Option<T> {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(code));
+    outcome.inspect_err(|_| tracing::error!("a callback panicked")).ok()
+}

@@ -168,10 +168,16 @@ impl RecordCursor {
         Self { position: 0, remaining: count }
     }
 
+    /// Whether every record that the batch counts has been read.
+    #[inline]
+    pub fn is_at_end(&self) -> bool {
+        self.remaining <= 0
+    }
+
     /// Checks the next record of `body`, which is under 4 GiB, and tells where its parts lie.
     #[inline(always)]
     pub fn next(&mut self, body: &[u8]) -> Result<Option<RecordSpan>, BatchError> {
-        if self.remaining <= 0 {
+        if self.is_at_end() {
             if self.position != body.len() {
                 return Err(BatchError::Malformed(
                     "it has more bytes than its records account for",

@@ -1,0 +1,382 @@
+//! The consumer's partitions and what has been fetched for them, as a state machine. Brokers'
+//! answers come in at one end, and runs go out at the other, in the order of their arrival.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::decoder::{Chunk, Reach};
+use super::partition::{Activity, Course, Need, Partition, ResetCause};
+use super::run::{Receipts, Run};
+use crate::cluster::{Backoff, CommittedOffset};
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::Offsets;
+use crate::topic::TopicPartition;
+
+/// After an error that the program has seen, so that one which persists is repeated but no flood.
+const REPEAT_ERROR_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Assignment {
+    partitions: BTreeMap<TopicPartition, Partition>,
+    ready: VecDeque<(Ticket, Item)>,
+    buffered_bytes: usize,
+    /// The run that the consumer's handle is delivering from.
+    hold: Option<Hold>,
+    has_group: bool,
+    backoff: Backoff,
+    counter: u64,
+}
+
+/// A partition and the course that something was asked or fetched for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Ticket {
+    pub(super) partition: TopicPartition,
+    pub(super) course: Course,
+}
+
+#[derive(Debug)]
+enum Item {
+    Chunk(Box<Chunk>),
+    /// The partition has a position, at this offset.
+    Started(i64),
+    /// The partition goes on at this offset, once the program knows why.
+    Skipped(Error, i64),
+    Failed(Error),
+}
+
+/// What the consumer's handle is given next.
+pub(super) enum Next {
+    Chunk(Ticket, Box<Chunk>),
+    Started(TopicPartition, i64),
+    Error(Error),
+}
+
+#[derive(Debug)]
+struct Hold {
+    partition: TopicPartition,
+    is_withdrawn: bool,
+    is_lost: bool,
+}
+
+impl Assignment {
+    pub(super) fn new(has_group: bool, backoff: Backoff) -> Self {
+        Self {
+            partitions: BTreeMap::new(),
+            ready: VecDeque::new(),
+            buffered_bytes: 0,
+            hold: None,
+            has_group,
+            backoff,
+            counter: 0,
+        }
+    }
+
+    pub(super) fn partitions(&self) -> &BTreeMap<TopicPartition, Partition> {
+        &self.partitions
+    }
+
+    pub(super) fn partitions_mut(
+        &mut self,
+    ) -> impl Iterator<Item = (&TopicPartition, &mut Partition)> {
+        self.partitions.iter_mut()
+    }
+
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(super) fn require<'a>(
+        &self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) -> Result<()> {
+        let stranger =
+            partitions.into_iter().find(|partition| !self.partitions.contains_key(partition));
+        stranger.map_or(Ok(()), |partition| Err(Error::not_assigned(partition)))
+    }
+
+    /// Adds a partition, unless it is there already.
+    pub(super) fn add(&mut self, name: TopicPartition) -> &mut Partition {
+        let course = Course(self.count());
+        self.partitions
+            .entry(name)
+            .or_insert_with(|| Partition::new(course, self.has_group, self.backoff.clone()))
+    }
+
+    pub(super) fn remove(&mut self, names: &[TopicPartition]) {
+        self.change_course(names, |_, _| true);
+        names.iter().for_each(|name| drop(self.partitions.remove(name)));
+        self.hold.iter_mut().for_each(|hold| hold.is_lost |= names.contains(&hold.partition));
+    }
+
+    pub(super) fn set_paused(&mut self, names: &[TopicPartition], paused: bool) {
+        self.change_course(names, |_, partition| {
+            !std::mem::replace(&mut partition.is_paused, paused) && paused
+        });
+    }
+
+    pub(super) fn set_frozen(&mut self, names: &[TopicPartition], frozen: bool) {
+        self.change_course(names, |_, partition| {
+            !std::mem::replace(&mut partition.is_frozen, frozen) && frozen
+        });
+    }
+
+    pub(super) fn freeze_all(&mut self) {
+        self.set_frozen(&self.partitions.keys().cloned().collect::<Vec<_>>(), true);
+    }
+
+    pub(super) fn seek(&mut self, offsets: &BTreeMap<TopicPartition, i64>) {
+        self.change_course(offsets.keys(), |name, partition| {
+            partition.start_at(offsets[name].into());
+            partition.topic_id = klamm_protocol::Uuid::nil();
+            true
+        });
+    }
+
+    /// Applies `change` to each partition, and rewinds those for which it says so.
+    fn change_course<'a>(
+        &mut self,
+        names: impl IntoIterator<Item = &'a TopicPartition>,
+        mut change: impl FnMut(&TopicPartition, &mut Partition) -> bool,
+    ) {
+        let course = Course(self.count());
+        for name in names {
+            if let Some(partition) = self.partitions.get_mut(name)
+                && change(name, partition)
+            {
+                partition.rewind(course);
+                self.hold.iter_mut().for_each(|hold| hold.is_withdrawn |= hold.partition == *name);
+            }
+        }
+        let is_current = |ticket: &Ticket| {
+            self.partitions.get(&ticket.partition).is_some_and(|p| p.course == ticket.course)
+        };
+        self.ready.retain(|(ticket, _)| is_current(ticket));
+        self.buffered_bytes = self.ready.iter().map(|(_, item)| item.size()).sum();
+    }
+
+    /// The finished prefix of each of the wanted partitions that has a position.
+    pub(super) fn finished(
+        &mut self,
+        is_wanted: impl Fn(&TopicPartition, &Partition) -> bool,
+    ) -> Offsets {
+        let wanted =
+            self.partitions.iter_mut().filter(|(name, partition)| is_wanted(name, partition));
+        wanted
+            .filter_map(|(name, p)| Some((name.clone(), p.ledger.as_mut()?.finished().clone())))
+            .collect()
+    }
+
+    /// The partition that an answer is for, unless it has changed course since the question.
+    fn answered(&mut self, ticket: &Ticket) -> Option<&mut Partition> {
+        let partition = self.current(ticket)?;
+        partition.activity = Activity::Idle;
+        Some(partition)
+    }
+
+    pub(super) fn on_committed(&mut self, ticket: Ticket, committed: Option<CommittedOffset>) {
+        let Some(partition) = self.answered(&ticket) else { return };
+        match committed {
+            Some(committed) => self.start(ticket, committed),
+            None => partition.need = Need::Reset(ResetCause::NothingCommitted),
+        }
+    }
+
+    pub(super) fn on_reset(&mut self, ticket: Ticket, offset: i64) {
+        let Some(partition) = self.answered(&ticket) else { return };
+        let Need::Reset(cause) = partition.need else { return };
+        let Some(error) = skip_error(&ticket.partition, cause, offset) else {
+            tracing::info!(partition = %ticket.partition, offset, "nothing is committed, so the reset policy applies");
+            return self.start(ticket, offset.into());
+        };
+        partition.need = Need::RecordsAt(offset);
+        self.ready.push_back((ticket, Item::Skipped(error, offset)));
+    }
+
+    fn start(&mut self, ticket: Ticket, start: CommittedOffset) {
+        let Some(partition) = self.current(&ticket) else { return };
+        let offset = start.offset;
+        partition.start_at(start);
+        self.ready.push_back((ticket, Item::Started(offset)));
+    }
+
+    pub(super) fn on_fetched(&mut self, ticket: Ticket, fetched: Option<(Box<Chunk>, Reach)>) {
+        let served = self.count();
+        let Some(partition) = self.answered(&ticket) else { return };
+        partition.backoff.reset();
+        let Some((chunk, reach)) = fetched else { return };
+        partition.served = served;
+        match reach {
+            Reach::To(offset) => partition.need = Need::RecordsAt(offset),
+            Reach::Damage => partition.activity = Activity::Reporting,
+        }
+        self.buffered_bytes += chunk.size();
+        self.ready.push_back((ticket, Item::Chunk(chunk)));
+    }
+
+    pub(super) fn on_out_of_range(&mut self, ticket: &Ticket, offset: i64) {
+        if let Some(partition) = self.answered(ticket) {
+            partition.need = Need::Reset(ResetCause::OutOfRange(offset));
+        }
+    }
+
+    /// Tries again later, after telling the program if the error is one that won't pass.
+    pub(super) fn on_failure(&mut self, ticket: Ticket, error: Error, now: Instant) {
+        let Some(partition) = self.answered(&ticket) else { return };
+        // A topic that stays unknown is reported once, not for each of its partitions.
+        if error.is_retriable() || error.kind() == ErrorKind::UnknownTopic {
+            tracing::debug!(partition = %ticket.partition, %error, "will try again");
+            partition.rest(now);
+        } else {
+            partition.activity = Activity::Reporting;
+            let error = error.in_partition(&ticket.partition);
+            self.ready.push_back((ticket, Item::Failed(error)));
+        }
+    }
+
+    /// The oldest thing that is ready. A chunk is decoded outside the lock, and then given back.
+    pub(super) fn next(&mut self, max_unfinished: usize, now: Instant) -> Option<Next> {
+        let (ticket, _) = self.ready.front()?;
+        if let Some(ledger) =
+            self.partitions.get_mut(&ticket.partition).and_then(|p| p.ledger.as_mut())
+            && ledger.outstanding() >= max_unfinished
+        {
+            return Some(Next::Error(too_many_unfinished(
+                &ticket.partition,
+                ledger.finished().offset,
+                max_unfinished,
+            )));
+        }
+        let (ticket, item) = self.ready.pop_front()?;
+        self.buffered_bytes -= item.size();
+        Some(match item {
+            Item::Chunk(chunk) => Next::Chunk(ticket, chunk),
+            Item::Started(offset) => Next::Started(ticket.partition, offset),
+            Item::Skipped(error, offset) => {
+                self.lend(&ticket, Receipts::from_iter([]), offset, None);
+                Next::Error(error)
+            }
+            Item::Failed(error) => {
+                self.on_error_seen(&ticket, now);
+                Next::Error(error)
+            }
+        })
+    }
+
+    /// Takes a chunk back with the run that came of it, and tells whether that is still wanted.
+    pub(super) fn on_decoded(&mut self, ticket: Ticket, chunk: Box<Chunk>, run: &Run) -> bool {
+        if !self.lend(&ticket, run.receipts.clone(), run.next_offset, run.leader_epoch) {
+            return false;
+        }
+        self.hold =
+            Some(Hold { partition: ticket.partition.clone(), is_withdrawn: false, is_lost: false });
+        if !chunk.is_exhausted() {
+            self.buffered_bytes += chunk.size();
+            self.ready.push_front((ticket, Item::Chunk(chunk)));
+        }
+        true
+    }
+
+    /// Goes back to just after the last delivered record, and rests.
+    pub(super) fn on_error_seen(&mut self, ticket: &Ticket, now: Instant) {
+        if self.current(ticket).is_some() {
+            self.change_course([&ticket.partition], |_, _| true);
+            if let Some(partition) = self.partitions.get_mut(&ticket.partition) {
+                partition.activity = Activity::RestingUntil(now + REPEAT_ERROR_AFTER);
+            }
+        }
+    }
+
+    fn lend(
+        &mut self,
+        ticket: &Ticket,
+        receipts: Receipts,
+        next_offset: i64,
+        leader_epoch: Option<i32>,
+    ) -> bool {
+        let ledger = self.current(ticket).and_then(|partition| partition.ledger.as_mut());
+        ledger.map(|ledger| ledger.lend(receipts, next_offset, leader_epoch)).is_some()
+    }
+
+    /// Whether the handle holds a run of any of `names`.
+    pub(super) fn holds_any(&self, names: &[TopicPartition]) -> bool {
+        self.hold.as_ref().is_some_and(|hold| names.contains(&hold.partition))
+    }
+
+    /// Whether the handle must deliver no more of its run.
+    pub(super) fn is_hold_withdrawn(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_withdrawn)
+    }
+
+    /// Whether the partition of the handle's run has been taken away under it.
+    pub(super) fn is_hold_lost(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_lost)
+    }
+
+    /// Ends the hold on `run`, of which `delivered` records were handed out.
+    pub(super) fn release(&mut self, run: &Run, delivered: usize) {
+        self.hold = None;
+        if delivered < run.entries.len() {
+            self.change_course([&run.partition], |_, partition| {
+                partition
+                    .ledger
+                    .as_mut()
+                    .is_some_and(|ledger| ledger.recall(&run.receipts, delivered))
+            });
+        }
+    }
+
+    fn current(&mut self, ticket: &Ticket) -> Option<&mut Partition> {
+        self.partitions
+            .get_mut(&ticket.partition)
+            .filter(|partition| partition.course == ticket.course)
+    }
+
+    fn count(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+}
+
+impl Item {
+    fn size(&self) -> usize {
+        if let Self::Chunk(chunk) = self { chunk.size() } else { 0 }
+    }
+}
+
+/// What to tell the program when a partition jumps to `offset`, unless it had no position before.
+fn skip_error(partition: &TopicPartition, cause: ResetCause, offset: i64) -> Option<Error> {
+    let lost =
+        |why| Error::new(ErrorKind::RecordsLost, format!("{why}; going on at offset {offset}"));
+    let error = match cause {
+        ResetCause::NothingCommitted => return None,
+        ResetCause::OutOfRange(from) if from < offset => lost(format!(
+            "offsets {from} to {} of {partition} will not be read: offset {from} is gone",
+            offset - 1
+        ))
+        .at_offsets(from..offset),
+        ResetCause::OutOfRange(from) => lost(format!(
+            "offset {from} is past the end of {partition}, which may have been truncated"
+        )),
+        ResetCause::Recreated(from) => {
+            lost(format!("{partition} was deleted at offset {from}, and its topic made again"))
+        }
+    };
+    Some(error.in_partition(partition))
+}
+
+fn too_many_unfinished(partition: &TopicPartition, offset: i64, limit: usize) -> Error {
+    let message = format!(
+        "{limit} records of {partition} cannot be committed, since the one at offset {offset} is not finished; \
+         call `done` on each owned record"
+    );
+    Error::new(ErrorKind::Usage, message).in_partition(partition)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,122 @@
+use klamm_protocol::records::{BatchBuilder, Compression, Headers};
+use klamm_protocol::{Environment, ResponseError};
+
+use super::*;
+use crate::config::ConsumerSettings;
+
+fn name() -> [TopicPartition; 1] {
+    [TopicPartition::new("t", 0)]
+}
+
+fn unpositioned() -> Assignment {
+    let mut assignment = Assignment::new(
+        true,
+        Backoff::new(Duration::ZERO, Duration::ZERO, &Environment::default()),
+    );
+    assignment.add(name()[0].clone());
+    assignment
+}
+
+fn at(offset: i64) -> Assignment {
+    let mut assignment = unpositioned();
+    assignment.seek(&[(name()[0].clone(), offset)].into());
+    assignment
+}
+
+fn ticket(assignment: &Assignment) -> Ticket {
+    Ticket { partition: name()[0].clone(), course: assignment.partitions[&name()[0]].course }
+}
+
+fn need(assignment: &Assignment) -> Need {
+    assignment.partitions[&name()[0]].need
+}
+
+fn committable(assignment: &mut Assignment) -> Option<i64> {
+    assignment.finished(|_, _| true).into_values().next().map(|committed| committed.offset)
+}
+
+fn fetched(offsets: std::ops::Range<i64>) -> Option<(Box<Chunk>, Reach)> {
+    let mut batch = BatchBuilder::new();
+    batch.header.base_offset = offsets.start;
+    offsets.clone().for_each(|_| _ = batch.push(0, None, None, Headers::default()));
+    Chunk::new(batch.finish(Compression::None).unwrap().into(), offsets.start, Vec::new())
+}
+
+fn take_run(assignment: &mut Assignment) -> Option<Run> {
+    let Next::Chunk(ticket, mut chunk) = assignment.next(100, Instant::now())? else {
+        panic!("expected a chunk")
+    };
+    let run = chunk.next_run(&ticket.partition, &ConsumerSettings::default()).unwrap();
+    assignment.on_decoded(ticket, chunk, &run).then_some(run)
+}
+
+#[test]
+fn answers_from_before_a_seek_are_dropped() {
+    let mut assignment = unpositioned();
+    let asked = ticket(&assignment);
+    assignment.seek(&[(name()[0].clone(), 50)].into());
+    assignment.on_committed(asked.clone(), Some(7.into()));
+    assignment.on_fetched(asked, fetched(7..9));
+    assert_eq!(need(&assignment), Need::RecordsAt(50));
+    assert!(take_run(&mut assignment).is_none());
+}
+
+#[test]
+fn pause_goes_back_to_the_first_record_that_was_not_delivered() {
+    let mut assignment = at(0);
+    assignment.on_fetched(ticket(&assignment), fetched(0..5));
+    assignment.on_fetched(ticket(&assignment), fetched(5..9));
+    let run = take_run(&mut assignment).unwrap();
+
+    assignment.set_paused(&name(), true);
+    assert!(assignment.is_hold_withdrawn());
+    assignment.release(&run, 2);
+    assert_eq!((need(&assignment), assignment.buffered_bytes()), (Need::RecordsAt(2), 0));
+}
+
+#[test]
+fn resuming_a_partition_that_is_not_paused_changes_nothing() {
+    let mut assignment = at(0);
+    assignment.on_fetched(ticket(&assignment), fetched(0..5));
+    assignment.set_paused(&name(), false);
+    assert_eq!(take_run(&mut assignment).unwrap().entries.len(), 5);
+}
+
+#[test]
+fn failed_lookup_is_tried_again_and_resets_nothing() {
+    let mut assignment = unpositioned();
+    assignment.on_failure(
+        ticket(&assignment),
+        Error::refused(ResponseError::RequestTimedOut, None),
+        Instant::now(),
+    );
+    assert_eq!((need(&assignment), committable(&mut assignment)), (Need::CommittedOffset, None));
+}
+
+#[test]
+fn regained_partition_remembers_nothing_of_its_first_tenure() {
+    let mut assignment = at(0);
+    let asked = ticket(&assignment);
+    assignment.on_fetched(asked.clone(), fetched(0..5));
+    let run = take_run(&mut assignment).unwrap();
+    assignment.remove(&name());
+    assignment.add(name()[0].clone());
+
+    run.receipts.finish(0..5);
+    assignment.on_fetched(asked, fetched(5..9));
+    assert_eq!(committable(&mut assignment), None);
+    assert!(take_run(&mut assignment).is_none());
+}
+
+#[test]
+fn lost_records_are_committed_past_only_after_the_program_is_told() {
+    let mut assignment = at(3);
+    assignment.on_out_of_range(&ticket(&assignment), 3);
+    assignment.on_reset(ticket(&assignment), 10);
+    assert_eq!(committable(&mut assignment), Some(3));
+
+    let Some(Next::Error(error)) = assignment.next(100, Instant::now()) else {
+        panic!("expected an error")
+    };
+    assert_eq!((error.offsets(), committable(&mut assignment)), (Some(3..10), Some(10)));
+}

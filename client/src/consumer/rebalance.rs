@@ -1,0 +1,177 @@
+//! Handing partitions to the program and taking them back, with its listener in between.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::position::Position;
+use super::shared::Shared;
+use crate::cluster::CommittedOffset;
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::group::{Handover, PartitionCounts};
+use crate::topic::TopicPartition;
+
+/// Hears when a group gives this consumer partitions or takes them away. Implement it under
+/// [`#[klamm::async_trait]`](crate::async_trait).
+///
+/// The calls come one at a time, in the background, while heartbeats go on. An error or a panic
+/// is returned by the consumer's next call for records.
+#[async_trait]
+pub trait RebalanceListener: Send + Sync + 'static {
+    /// After each rebalance, with the partitions that it added, which may be none. Nothing of them
+    /// is fetched until this returns, so it is the place to seek. If it fails, they stay paused.
+    async fn assigned(&self, rebalance: &Rebalance) -> Result<(), BoxError> {
+        let _ = rebalance;
+        Ok(())
+    }
+
+    /// Before partitions are given up. The program has finished with the records that it was lent
+    /// and gets no more. Unless this fails, an automatic commit follows.
+    async fn revoked(&self, rebalance: &Rebalance) -> Result<(), BoxError> {
+        let _ = rebalance;
+        Ok(())
+    }
+
+    /// After partitions were taken away. Another member may have them, and it is too late to commit.
+    async fn lost(&self, rebalance: &Rebalance) -> Result<(), BoxError> {
+        let _ = rebalance;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for dyn RebalanceListener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RebalanceListener")
+    }
+}
+
+/// The partitions that are changing hands, and what a listener can do with them.
+#[derive(Debug)]
+pub struct Rebalance {
+    shared: Arc<Shared>,
+    listener: Option<Arc<dyn RebalanceListener>>,
+    partitions: Vec<TopicPartition>,
+}
+
+impl Rebalance {
+    /// The partitions concerned, in order.
+    pub fn partitions(&self) -> &[TopicPartition] {
+        &self.partitions
+    }
+
+    /// Moves a partition, as [`Consumer::seek`](super::Consumer::seek) does.
+    pub async fn seek(
+        &self,
+        partition: &TopicPartition,
+        position: impl Into<Position>,
+    ) -> Result<()> {
+        self.shared.seek([(partition.clone(), position.into())].into()).await
+    }
+
+    /// Commits what the program has finished in these partitions.
+    pub async fn commit(&self) -> Result<()> {
+        let wanted: BTreeSet<_> = self.partitions.iter().collect();
+        self.shared
+            .commit(|assignment| Ok(assignment.finished(|name, _| wanted.contains(name))))
+            .await
+    }
+
+    /// Commits offsets of the program's choosing.
+    pub async fn commit_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (TopicPartition, impl Into<CommittedOffset>)>,
+    ) -> Result<()> {
+        let offsets =
+            offsets.into_iter().map(|(partition, offset)| (partition, offset.into())).collect();
+        self.shared.commit_offsets(offsets).await
+    }
+
+    pub(super) fn new(
+        shared: &Arc<Shared>,
+        listener: Option<Arc<dyn RebalanceListener>>,
+        partitions: Vec<TopicPartition>,
+    ) -> Self {
+        Self { shared: shared.clone(), listener, partitions }
+    }
+
+    /// Adds the partitions at once, and starts them when the future has run the listener.
+    /// `first_counts` tells which partitions there were when the consumer subscribed.
+    pub(super) fn take_up(
+        self,
+        first_counts: &PartitionCounts,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        self.shared.reassign(|assignment| {
+            for name in &self.partitions {
+                let partition = assignment.add(name.clone());
+                partition.is_frozen = true;
+                partition.is_newborn =
+                    first_counts.get(&name.topic).is_none_or(|count| name.partition >= *count);
+            }
+        });
+        async move {
+            // The listener may have failed to seek, and the committed offset may be the wrong one.
+            let is_ready = self.tell(Handover::Assigned).await;
+            self.shared.reassign(|assignment| {
+                assignment.set_paused(if is_ready { &[] } else { &self.partitions }, true);
+                assignment.set_frozen(&self.partitions, false);
+            });
+        }
+    }
+
+    /// Stops delivery, waits for the program to finish what it was lent, commits, and lets go.
+    pub(super) async fn give_up(self) -> Result<()> {
+        self.shared.reassign(|assignment| assignment.set_frozen(&self.partitions, true));
+        if !self.wait_for_program().await {
+            self.tell(Handover::Lost).await;
+            return Ok(());
+        }
+        let is_agreed = self.tell(Handover::Revoked).await;
+        let committed = match self.shared.coordinator {
+            Some(_) if is_agreed && self.shared.settings.auto_commit => self.commit().await,
+            // The program's own commits must still be out before the partitions go.
+            Some(_) => self.shared.commit_offsets(Default::default()).await,
+            None => Ok(()),
+        };
+        self.shared.unassign(&self.partitions);
+        committed
+    }
+
+    /// Tells whether the partitions are still this consumer's when the wait ends.
+    async fn wait_for_program(&self) -> bool {
+        loop {
+            let released = self.shared.released.notified();
+            {
+                let assignment = &self.shared.lock().assignment;
+                let is_owned = assignment.require(&self.partitions).is_ok();
+                if !is_owned || !assignment.holds_any(&self.partitions) {
+                    return is_owned;
+                }
+            }
+            released.await;
+        }
+    }
+
+    /// Calls the listener, and tells whether that went well.
+    pub(super) async fn tell(&self, handover: Handover) -> bool {
+        let Some(listener) = &self.listener else { return true };
+        let call = match handover {
+            Handover::Assigned => listener.assigned(self),
+            Handover::Revoked => listener.revoked(self),
+            Handover::Lost => listener.lost(self),
+        };
+        let outcome = AssertUnwindSafe(call)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| Err("it panicked".into()));
+        let is_ok = outcome.is_ok();
+        let failed = |cause| {
+            Error::new(ErrorKind::Callback, "the rebalance listener failed").caused_by(cause)
+        };
+        self.shared.report(outcome.map_err(failed));
+        is_ok
+    }
+}

@@ -1,0 +1,120 @@
+//! Records decoded by their topic's codecs.
+
+use std::fmt;
+
+use super::record::{RawRecord, RecordRef, record_methods};
+use crate::codec::Deserializer;
+use crate::error::{BoxError, Error, ErrorKind};
+use crate::topic::Topic;
+
+/// The outcome of decoding a record with the codecs `K` and `V`.
+type Decoded<K, V> =
+    Result<Record<<K as Deserializer>::Output, <V as Deserializer>::Output>, DecodeError>;
+
+/// A record with its key and value decoded.
+#[derive(Debug, Clone)]
+pub struct Record<K, V> {
+    key: K,
+    value: V,
+    raw: RawRecord,
+}
+
+impl<K, V> Record<K, V> {
+    /// Its key.
+    pub fn key(&self) -> &K {
+        &self.key
+    }
+
+    /// Its value.
+    pub fn value(&self) -> &V {
+        &self.value
+    }
+
+    record_methods!();
+
+    /// The record as it was fetched.
+    pub fn view(&self) -> RecordRef<'_> {
+        self.raw.view()
+    }
+
+    /// Its value alone, which keeps no fetched memory alive unless its codec shares it.
+    pub fn into_value(self) -> V {
+        self.value
+    }
+
+    /// Its key, its value, and the record as it was fetched.
+    pub fn into_parts(self) -> (K, V, RawRecord) {
+        (self.key, self.value, self.raw)
+    }
+
+    /// Marks it finished, so that commits may pass it. Only owned records need this.
+    pub fn done(self) {
+        self.raw.done();
+    }
+}
+
+impl RawRecord {
+    /// Decodes its key and value with `topic`'s codecs.
+    #[inline]
+    pub fn decode<K: Deserializer, V: Deserializer>(self, topic: &Topic<K, V>) -> Decoded<K, V> {
+        let view = self.view();
+        let key = match topic.key_codec.deserialize_shared(view.key(), view.buffer()) {
+            Ok(key) => key,
+            Err(cause) => return Err(DecodeError::new(self, "key", cause)),
+        };
+        match topic.value_codec.deserialize_shared(view.value(), view.buffer()) {
+            Ok(value) => Ok(Record { key, value, raw: self }),
+            Err(cause) => Err(DecodeError::new(self, "value", cause)),
+        }
+    }
+}
+
+impl RecordRef<'_> {
+    /// Decodes its key and value with `topic`'s codecs.
+    #[inline]
+    pub fn decode<K: Deserializer, V: Deserializer>(&self, topic: &Topic<K, V>) -> Decoded<K, V> {
+        self.to_raw().decode(topic)
+    }
+}
+
+/// A record that could not be decoded, with its bytes and its place.
+#[derive(Debug, Clone)]
+pub struct DecodeError {
+    record: RawRecord,
+    error: Error,
+}
+
+impl DecodeError {
+    #[cold]
+    fn new(record: RawRecord, field: &str, cause: BoxError) -> Self {
+        let (partition, offset) = (record.view().topic_partition(), record.offset());
+        let message = format!("cannot decode the {field} at offset {offset} of {partition}");
+        let error = Error::new(ErrorKind::Deserialization, message).caused_by(cause);
+        let error = error.in_partition(partition).at_offsets(offset..offset + 1);
+        Self { record, error }
+    }
+
+    /// The record as it was fetched.
+    pub fn record(&self) -> &RawRecord {
+        &self.record
+    }
+
+    /// The record, to keep or to mark [`done`](RawRecord::done).
+    pub fn into_record(self) -> RawRecord {
+        self.record
+    }
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for DecodeError {}
+
+impl From<DecodeError> for Error {
+    fn from(failure: DecodeError) -> Self {
+        failure.error
+    }
+}

@@ -1,0 +1,367 @@
+//! What callers and the sender share: each partition's batches, and the sender's inbox.
+//!
+//! A record takes only its own partition's lock. The inbox and the pool are locked once a batch,
+//! and always after a partition.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use arc_swap::ArcSwap;
+use klamm_protocol::Environment;
+use klamm_protocol::records::BatchHeader;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::batch::{Audience, Draft, OpenBatch, Watch, Watcher};
+use super::buffer_pool::BufferPool;
+use super::delivery::{Acknowledgement, Completion, Delivery, Settlement, UnseenFailures, closed};
+use super::interceptor::Interceptors;
+use super::partitioner::{Partitioner, Partitions};
+use super::queue::{Queue, QueueState, Room};
+use super::waiter::{Admitted, Waiter};
+use crate::config::ProducerSettings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::topic::TopicPartition;
+
+/// It is only ever looked into, so its order does not matter.
+pub(super) type TopicTable = foldhash::HashMap<Arc<str>, Arc<TopicQueues>>;
+
+/// A topic that is known to exist.
+#[derive(Debug)]
+pub(super) struct TopicQueues {
+    pub(super) partitions: Partitions,
+    pub(super) queues: Vec<Arc<Queue>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Accumulator {
+    pub(super) settings: ProducerSettings,
+    pub(super) topics: ArcSwap<TopicTable>,
+    pub(super) pool: Arc<BufferPool>,
+    /// Wakes the sender.
+    pub(super) sender: Arc<Notify>,
+    /// How many records stand in line for the buffer. While any do, new ones join the line.
+    pub(super) in_line: AtomicUsize,
+    environment: Environment,
+    partitioner: Arc<dyn Partitioner>,
+    interceptors: Interceptors,
+    unseen: Arc<UnseenFailures>,
+    max_record_size: usize,
+    closed: AtomicBool,
+    inbox: Mutex<Inbox>,
+}
+
+#[derive(Debug, Default)]
+struct Inbox {
+    news: News,
+    next_serial: u64,
+    /// For each unsettled batch by serial, how many of its pieces are unsettled.
+    unsettled: BTreeMap<u64, usize>,
+    /// Each waits for the batches before a serial.
+    flushes: VecDeque<(u64, oneshot::Sender<()>)>,
+    /// When the sender will look again without being woken.
+    sender_wakes_at: Option<Instant>,
+}
+
+/// What has happened since the sender last looked.
+#[derive(Debug, Default)]
+pub(super) struct News {
+    /// The lanes of queues in which a batch was opened.
+    pub(super) lanes: Vec<usize>,
+    pub(super) waiters: Vec<Waiter>,
+    pub(super) flushing: bool,
+    pub(super) closed: bool,
+}
+
+pub(super) enum Offer {
+    Appended(Appended),
+    Waiting(oneshot::Receiver<Admitted>),
+}
+
+pub(super) struct Appended {
+    pub(super) delivery: Option<Delivery>,
+    pub(super) filled_batch: bool,
+}
+
+/// Why a record is not appended yet.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// Its topic, or its partition, is not known.
+    Metadata,
+    Memory,
+}
+
+impl Accumulator {
+    pub(super) fn new(
+        settings: ProducerSettings,
+        environment: Environment,
+        partitioner: Arc<dyn Partitioner>,
+        interceptors: Interceptors,
+    ) -> Self {
+        let sender = Arc::new(Notify::new());
+        Self {
+            topics: ArcSwap::default(),
+            pool: BufferPool::new(settings.buffer_memory, sender.clone()),
+            max_record_size: settings
+                .max_request_size
+                .min(settings.buffer_memory)
+                .saturating_sub(BatchHeader::SIZE),
+            sender,
+            in_line: AtomicUsize::new(0),
+            unseen: Arc::default(),
+            closed: AtomicBool::new(false),
+            inbox: Mutex::default(),
+            settings,
+            environment,
+            partitioner,
+            interceptors,
+        }
+    }
+
+    #[inline]
+    pub(super) fn now_ms(&self) -> i64 {
+        self.environment.now_ms()
+    }
+
+    #[inline]
+    pub(super) fn interceptors(&self) -> &Interceptors {
+        &self.interceptors
+    }
+
+    #[inline]
+    pub(super) fn unseen(&self) -> &UnseenFailures {
+        &self.unseen
+    }
+
+    /// A queue for a partition, which the sender knows as `lane`.
+    pub(super) fn new_queue(&self, lane: usize) -> Arc<Queue> {
+        let batch_size = self.settings.batch_size.saturating_sub(BatchHeader::SIZE);
+        Arc::new(Queue::new(lane, batch_size.min(self.max_record_size)))
+    }
+
+    /// Appends the record if that can be done at once, and otherwise puts a copy of it in line.
+    pub(super) fn offer(&self, draft: &Draft<'_>, mut watch: Watch) -> Result<Offer> {
+        if draft.max_size() > self.max_record_size || draft.timestamp < 0 {
+            return Err(self.unsendable(draft));
+        }
+        let mut partition = draft.partition;
+        // The table is read first: records that waited for a topic are in line before it shows there.
+        let topics = self.topics.load();
+        if self.in_line.load(Ordering::Acquire) == 0
+            && let Ok(appended) = self.append(&topics, draft, &mut partition, &mut watch)?
+        {
+            return Ok(Offer::Appended(appended));
+        }
+        self.join_line(&Draft { partition, ..*draft }, watch)
+    }
+
+    /// Appends the record and takes its `watch`. The partitioner's choice is kept in `partition`,
+    /// so that it is not asked again on a later attempt.
+    #[inline]
+    pub(super) fn append(
+        &self,
+        topics: &TopicTable,
+        draft: &Draft<'_>,
+        partition: &mut Option<i32>,
+        watch: &mut Watch,
+    ) -> Result<Result<Appended, Obstacle>> {
+        if self.closed.load(Ordering::Relaxed) {
+            return Err(closed());
+        }
+        let Some(topic) = topics.get(draft.topic) else { return Ok(Err(Obstacle::Metadata)) };
+        if partition.is_none() {
+            *partition =
+                self.partitioner.partition(draft.topic, draft.key, draft.value, &topic.partitions);
+        }
+        let size = draft.max_size();
+        let mut filled_batch = false;
+        let mut place = partition.unwrap_or_else(|| topic.partitions.current());
+        let mut may_move_on = partition.is_none();
+        loop {
+            let Some(queue) = topic.queues.get(place as usize) else {
+                return Ok(Err(Obstacle::Metadata));
+            };
+            let mut state = queue.state.lock();
+            match state.make_room(size, &self.pool) {
+                Room::In(batch) => {
+                    let delivery = self.push(batch, draft, watch);
+                    return Ok(Ok(Appended { delivery, filled_batch }));
+                }
+                Room::Filled => {
+                    filled_batch = true;
+                    self.sender.notify_one();
+                }
+                Room::NoBatch => {}
+            }
+            if std::mem::take(&mut may_move_on) {
+                place = topic.partitions.next_in_turn();
+                continue;
+            }
+            let Some(batch) = self.open(queue.lane, &mut state, size)? else {
+                return Ok(Err(Obstacle::Memory));
+            };
+            return Ok(Ok(Appended { delivery: self.push(batch, draft, watch), filled_batch }));
+        }
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        batch: &mut OpenBatch,
+        draft: &Draft<'_>,
+        watch: &mut Watch,
+    ) -> Option<Delivery> {
+        let (index, timestamp) = (batch.push(draft), draft.timestamp);
+        if matches!(watch, Watch::Nobody) && self.interceptors.is_empty() {
+            return None;
+        }
+        let Audience { watchers, completion, .. } = &mut batch.audience;
+        let delivery = matches!(watch, Watch::Delivery).then(|| {
+            let completion =
+                completion.get_or_insert_with(|| Completion::new(&self.unseen, &self.sender));
+            Delivery::new(completion, index, timestamp)
+        });
+        watchers.push(Watcher { index, timestamp, watch: std::mem::replace(watch, Watch::Nobody) });
+        delivery
+    }
+
+    #[cold]
+    fn open<'a>(
+        &self,
+        lane: usize,
+        queue: &'a mut QueueState,
+        size: usize,
+    ) -> Result<Option<&'a mut OpenBatch>> {
+        let Some(buffer) = self.pool.take(queue.next_buffer_size(size)) else { return Ok(None) };
+        let now = Instant::now();
+        let mut inbox = self.inbox.lock();
+        if inbox.news.closed {
+            return Err(closed());
+        }
+        let serial = inbox.next_serial;
+        inbox.next_serial += 1;
+        inbox.unsettled.insert(serial, 1);
+        inbox.news.lanes.push(lane);
+        let ripe_at = now + self.settings.linger_or_default();
+        if inbox.sender_wakes_at.is_none_or(|wakes_at| ripe_at < wakes_at) {
+            self.sender.notify_one();
+        }
+        Ok(Some(queue.open(OpenBatch::new(buffer, serial, now))))
+    }
+
+    #[cold]
+    fn join_line(&self, draft: &Draft<'_>, watch: Watch) -> Result<Offer> {
+        let (waiter, admitted) = Waiter::new(draft, watch)?;
+        let mut inbox = self.inbox.lock();
+        if inbox.news.closed {
+            return Err(closed());
+        }
+        self.in_line.fetch_add(1, Ordering::AcqRel);
+        inbox.news.waiters.push(waiter);
+        self.sender.notify_one();
+        Ok(Offer::Waiting(admitted))
+    }
+
+    #[cold]
+    fn unsendable(&self, draft: &Draft<'_>) -> Error {
+        let (kind, reason) = if draft.timestamp < 0 {
+            (
+                ErrorKind::Usage,
+                format!("its timestamp is {}, which is before 1970", draft.timestamp),
+            )
+        } else {
+            let ProducerSettings { max_request_size, buffer_memory, .. } = self.settings;
+            let (limit, name) =
+                (max_request_size, "max.request.size").min((buffer_memory, "buffer.memory"));
+            let size = draft.max_size() + BatchHeader::SIZE;
+            (ErrorKind::RecordTooLarge, format!("it takes {size} bytes, and {name} is {limit}"))
+        };
+        Error::new(kind, format!("cannot send a record to topic {:?}: {reason}", draft.topic))
+    }
+
+    pub(super) async fn flush(&self) -> Result<()> {
+        let (done, flushed) = oneshot::channel();
+        {
+            let mut inbox = self.inbox.lock();
+            let serial = inbox.next_serial;
+            inbox.flushes.retain(|(_, waiter)| !waiter.is_closed());
+            inbox.flushes.push_back((serial, done));
+            inbox.end_flushes();
+        }
+        self.sender.notify_one();
+        let _ = flushed.await;
+        self.unseen.take()
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::Relaxed);
+        self.inbox.lock().news.closed = true;
+        self.sender.notify_one();
+    }
+
+    pub(super) fn take_news(&self) -> News {
+        let mut inbox = self.inbox.lock();
+        inbox.sender_wakes_at = None;
+        let (flushing, closed) = (!inbox.flushes.is_empty(), inbox.news.closed);
+        let news = std::mem::replace(&mut inbox.news, News { closed, ..News::default() });
+        News { flushing, ..news }
+    }
+
+    /// Spares the sender a wake-up for each batch that will not be ripe before `wakes_at`.
+    pub(super) fn sender_sleeps_until(&self, wakes_at: Instant) {
+        self.inbox.lock().sender_wakes_at = Some(wakes_at);
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.inbox.lock().unsettled.is_empty()
+    }
+
+    /// Counts one more piece of a batch, for flushes to wait for.
+    pub(super) fn count_piece(&self, serial: u64) {
+        *self.inbox.lock().unsettled.entry(serial).or_default() += 1;
+    }
+
+    /// Tells everyone concerned the outcome of a batch of `record_count` records.
+    pub(super) fn settle(
+        &self,
+        partition: &TopicPartition,
+        audience: Audience,
+        record_count: i32,
+        outcome: Result<Acknowledgement>,
+    ) {
+        let outcome = outcome.map_err(|error| {
+            let error = error.context(format_args!("cannot produce to {partition}"));
+            error.in_partition(partition)
+        });
+        let (serial, first) = (audience.serial, audience.first_index);
+        let settlement = Settlement {
+            partition: partition.partition,
+            records: first..first + record_count,
+            outcome,
+        };
+        let observe =
+            |outcome: &Result<_>| self.interceptors.acknowledge(&partition.topic, outcome.as_ref());
+        let untold = audience.tell(&settlement, (!self.interceptors.is_empty()).then_some(observe));
+        if let Err(error) = &settlement.outcome {
+            self.unseen.add(error, untold);
+        }
+
+        let mut inbox = self.inbox.lock();
+        match inbox.unsettled.get_mut(&serial) {
+            Some(pieces) if *pieces > 1 => *pieces -= 1,
+            _ => drop(inbox.unsettled.remove(&serial)),
+        }
+        inbox.end_flushes();
+    }
+}
+
+impl Inbox {
+    fn end_flushes(&mut self) {
+        let oldest = self.unsettled.first_key_value().map_or(u64::MAX, |(serial, _)| *serial);
+        while let Some((_, done)) = self.flushes.pop_front_if(|(before, _)| *before <= oldest) {
+            let _ = done.send(());
+        }
+    }
+}
