@@ -228,6 +228,9 @@ fn log_limits(settings: &Settings) {
     if !ignored.is_empty() {
         tracing::warn!("these settings have no effect on this broker: {ignored:?}");
     }
+    for name in &settings.controller_listeners {
+        tracing::info!("listener {name:?} is not bound: a lone controller has no peers to hear");
+    }
     tracing::info!(
         "retention and compaction are not enforced: records stay until their topic is deleted"
     );

@@ -77,7 +77,7 @@ fn of_topic(settings: &Settings, config: &TopicConfig, own: &BTreeMap<String, St
 fn of_broker(setting @ (name, value, source): (&'static str, &str, Source)) -> Entry {
     Entry::default()
         .with_name(name.into())
-        .with_value(Some(value.to_owned().into()))
+        .with_value((!value.is_empty()).then(|| value.to_owned().into()))
         .with_read_only(true)
         .with_config_source(source as i8)
         .with_synonyms(vec![synonym(setting)])

@@ -7,12 +7,10 @@ use klamm_protocol::ResponseError;
 use klamm_protocol::messages::describe_groups_response::DescribedGroup;
 use klamm_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::Services;
+use super::{Services, operations};
 use crate::server::{Call, Reply};
 
 const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 6;
-/// A bit for each operation on a group: read, delete, describe, describe and alter configs.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
 
 pub(super) async fn handle(
     services: &Arc<Services>,
@@ -33,7 +31,7 @@ pub(super) async fn handle(
                 Err(error) => DescribedGroup::default().with_error_code(error.code()),
             };
             if include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = ALL_OPERATIONS;
+                group.authorized_operations = operations::ON_GROUP;
             }
             groups.push(group.with_group_id(id));
         }

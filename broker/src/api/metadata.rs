@@ -110,12 +110,9 @@ async fn create_missing(services: &Services, names: &BTreeSet<&TopicName>) {
         .controller
         .change_each(Intent::Apply, &missing, |draft, new| draft.create_topic(new))
         .await;
-    for (topic, outcome) in missing.iter().zip(outcomes) {
-        match outcome {
-            Ok(_) => tracing::info!("created topic {} because a client asked for it", topic.name),
-            Err(refusal) if refusal.error == ResponseError::TopicAlreadyExists => {}
-            Err(refusal) => tracing::warn!("cannot create topic {}: {refusal}", topic.name),
-        }
+    let mut refusals = outcomes.into_iter().filter_map(Result::err);
+    if let Some(refusal) = refusals.find(|r| r.error != ResponseError::TopicAlreadyExists) {
+        tracing::warn!("cannot create a topic that a client asked for: {refusal}");
     }
 }
 

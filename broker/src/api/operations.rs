@@ -1,4 +1,4 @@
-//! What a client may do, as the bit fields in which Kafka reports it. This broker allows everything.
+//! What a client may do, in Kafka's bit fields. This broker allows everything.
 
 const READ: i32 = 1 << 3;
 const WRITE: i32 = 1 << 4;
@@ -15,3 +15,4 @@ const ADMINISTER: i32 = CREATE | ALTER | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CON
 
 pub(super) const ON_TOPIC: i32 = ADMINISTER | READ | WRITE | DELETE;
 pub(super) const ON_CLUSTER: i32 = ADMINISTER | CLUSTER_ACTION | IDEMPOTENT_WRITE;
+pub(super) const ON_GROUP: i32 = READ | DELETE | DESCRIBE | DESCRIBE_CONFIGS | ALTER_CONFIGS;

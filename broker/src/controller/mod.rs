@@ -161,3 +161,6 @@ impl Controller {
         self.0.quorum.stop().await;
     }
 }
+
+#[cfg(test)]
+mod tests;

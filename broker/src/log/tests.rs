@@ -59,7 +59,7 @@ fn headers(slice: &Slice) -> Vec<BatchHeader> {
     let bytes = slice.batches.as_ref().map(|range| range.read().unwrap()).unwrap_or_default();
     let mut batches = Batches::new(&bytes);
     let headers = batches.by_ref().map(|batch| batch.unwrap().header).collect();
-    assert_eq!(batches.rest(), [], "a read ends with a whole batch");
+    assert!(batches.rest().is_empty(), "a read ends with a whole batch");
     headers
 }
 

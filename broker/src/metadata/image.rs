@@ -16,6 +16,8 @@ pub(crate) struct Image {
     brokers: BTreeMap<BrokerId, Registration>,
     topics: BTreeMap<Uuid, Arc<Topic>>,
     topic_ids: BTreeMap<Arc<str>, Uuid>,
+    /// By their [`unified`] names, the topics that have one.
+    unified_ids: BTreeMap<Arc<str>, Uuid>,
     deleted: BTreeSet<Uuid>,
     next_producer_id: i64,
 }
@@ -55,6 +57,11 @@ impl Image {
         self.topics.get(&id)
     }
 
+    /// The topic whose name is `name` if '.' and '_' count as the same, as they do in metric names.
+    pub(crate) fn topic_colliding_with(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(self.unified_ids.get(&unified(name)?)?)
+    }
+
     /// Whether the topic was deleted, which alone allows its data to be removed.
     pub(crate) fn is_deleted(&self, id: Uuid) -> bool {
         self.deleted.contains(&id)
@@ -79,6 +86,7 @@ impl Image {
             }
             Record::Topic { id, name } => {
                 self.topic_ids.insert(name.as_str().into(), *id);
+                self.unified_ids.extend(unified(name).map(|name| (name, *id)));
                 let name = TopicName(name.clone().into());
                 let topic =
                     Topic { id: *id, name, partitions: Vec::new(), configs: BTreeMap::new() };
@@ -103,6 +111,7 @@ impl Image {
                 self.deleted.insert(*topic);
                 if let Some(topic) = self.topics.remove(topic) {
                     self.topic_ids.remove(topic.name.as_str());
+                    unified(&topic.name).map(|name| self.unified_ids.remove(&name));
                 }
             }
             Record::ProducerIds { next } => self.next_producer_id = *next,
@@ -131,6 +140,10 @@ impl Image {
             edit(Arc::make_mut(topic));
         }
     }
+}
+
+fn unified(name: &str) -> Option<Arc<str>> {
+    name.contains(['.', '_']).then(|| name.replace('.', "_").into())
 }
 
 /// A broker, as it last introduced itself.

@@ -73,3 +73,6 @@ impl<S: Service> Server<S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

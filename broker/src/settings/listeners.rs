@@ -1,4 +1,4 @@
-//! Where a broker listens and what it tells clients. Nothing is bound until all of it is found safe.
+//! Where a broker listens and what it tells clients. Nothing is bound until all is found safe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};

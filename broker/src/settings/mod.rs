@@ -20,12 +20,15 @@ use value::{Parsed, boolean, millis, number, one_of, optional, size};
 
 /// Each row is a setting's name, its field, its default as text, and the reader of that text.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:literal => $field:ident: $type:ty = $default:literal, $read:expr;)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $name:literal => $field:ident: $type:ty = $default:literal, $read:expr;
+    )*) => {
         /// A broker's settings.
         #[derive(Debug, Clone)]
         pub struct Settings {
             $($(#[$doc])* pub(crate) $field: $type,)*
-            /// The text of every setting that was given.
+            /// The text of each setting that was given, or none of it if the name is unknown.
             given: BTreeMap<String, String>,
             allow_unauthenticated: bool,
         }
@@ -90,7 +93,8 @@ settings! {
     /// By default that of other topics.
     "offsets.topic.replication.factor" => offsets_topic_replication_factor: Option<i16> = "",
         optional(number(1..=i16::MAX));
-    "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: usize = "104857600", size(1 << 20);
+    "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: usize = "104857600",
+        size(1 << 20);
 }
 
 impl Settings {
@@ -110,7 +114,9 @@ impl Settings {
             value: value.to_owned(),
             reason,
         })?;
-        self.given.insert(name.to_owned(), value.to_owned());
+        // An unknown setting may hold a secret.
+        let is_known = known().any(|(known, _)| known == name);
+        self.given.insert(name.to_owned(), if is_known { value.to_owned() } else { String::new() });
         Ok(())
     }
 
@@ -133,22 +139,24 @@ impl Settings {
             return Ok(());
         }
         Err(format!(
-            "this broker runs as a cluster of one, so controller.quorum.voters can name only node {}",
+            "this is a cluster of one, so controller.quorum.voters can name only node {}",
             self.node_id.0
         ))
     }
 
-    /// Each setting that this broker knows, with its value and where that comes from. Unknown
-    /// names are left out, since their values may be secrets.
+    /// Each setting that this broker knows, with its value and where that comes from.
     pub(crate) fn described(&self) -> impl Iterator<Item = (&'static str, &str, Source)> {
-        let of_topics = TopicConfig::all().filter_map(|c| Some((c.broker_name?, c.default)));
-        DEFAULTS.iter().copied().chain(of_topics).map(|(name, default)| {
-            match self.given.get(name) {
-                Some(value) => (name, value.as_str(), Source::Broker),
-                None => (name, default, Source::Default),
-            }
+        known().map(|(name, default)| match self.given.get(name) {
+            Some(value) => (name, value.as_str(), Source::Broker),
+            None => (name, default, Source::Default),
         })
     }
+}
+
+/// Every setting's name and default.
+fn known() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let of_topics = TopicConfig::all().filter_map(|c| Some((c.broker_name?, c.default)));
+    DEFAULTS.iter().copied().chain(of_topics)
 }
 
 /// When a write counts as held.
@@ -185,3 +193,6 @@ pub struct InvalidSetting {
     value: String,
     reason: String,
 }
+
+#[cfg(test)]
+mod tests;

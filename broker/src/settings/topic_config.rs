@@ -1,6 +1,8 @@
 //! Kafka's topic configs. All are validated, stored and described, so that tools written for Kafka
 //! work. The table says which of them this broker acts on.
 
+use std::collections::BTreeSet;
+
 use super::value::{Parsed, boolean, items, number};
 
 /// A setting that a topic can have for itself.
@@ -81,7 +83,7 @@ impl TopicConfig {
 }
 
 fn list(text: &str, validate: impl Fn(&str) -> Parsed<String>) -> Parsed<String> {
-    let mut seen = std::collections::BTreeSet::new();
+    let mut seen = BTreeSet::new();
     let distinct = items(text).filter(|&item| seen.insert(item));
     Ok(distinct.map(validate).collect::<Parsed<Vec<_>>>()?.join(","))
 }
@@ -130,7 +132,7 @@ const CONFIGS: &[TopicConfig] = {
         stored("local.retention.bytes", "log.local.retention.bytes", "-2", Long(-2)),
         stored("local.retention.ms", "log.local.retention.ms", "-2", Long(-2)),
         stored("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms", NEVER, Long(1)),
-        stored("max.decompressed.message.bytes", "", "2147483639", Int(1, MAX - 8)),
+        stored("max.decompressed.message.bytes", "max.decompressed.message.bytes", "2147483639", Int(1, MAX - 8)),
         enforced("max.message.bytes", "message.max.bytes", "1048588", Int(0, MAX)),
         enforced("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms", "3600000", Long(0)),
         enforced("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms", NEVER, Long(0)),
@@ -139,8 +141,8 @@ const CONFIGS: &[TopicConfig] = {
         stored("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms", "0", Long(0)),
         enforced("min.insync.replicas", "min.insync.replicas", "1", Int(1, MAX)),
         stored("preallocate", "log.preallocate", "false", Boolean),
-        stored("remote.copy.lag.bytes", "", "0", Long(-1)),
-        stored("remote.copy.lag.ms", "", "0", Long(-1)),
+        stored("remote.copy.lag.bytes", "log.remote.copy.lag.bytes", "-1", Long(-1)),
+        stored("remote.copy.lag.ms", "log.remote.copy.lag.ms", "0", Long(-1)),
         stored("remote.log.copy.disable", "", "false", Boolean),
         stored("remote.log.delete.on.disable", "", "false", Boolean),
         stored("remote.storage.enable", "", "false", Boolean),

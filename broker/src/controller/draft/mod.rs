@@ -98,3 +98,6 @@ impl<'a> Draft<'a> {
         self.records.push(record);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -19,7 +19,7 @@ impl Draft<'_> {
         if factor > count {
             refuse!(
                 InvalidReplicationFactor,
-                "A replication factor of {factor} needs as many brokers, and this cluster has {count}."
+                "A replication factor of {factor} needs as many brokers; this cluster has {count}."
             );
         }
         let start = self.random.below(count);
@@ -52,7 +52,7 @@ impl Draft<'_> {
             if replicas.is_empty() || replicas.len() != factor {
                 refuse!(
                     InvalidReplicaAssignment,
-                    "Every partition of a topic needs the same number of replicas, and at least one."
+                    "Each partition needs the same number of replicas, and at least one."
                 );
             }
         }

@@ -52,7 +52,7 @@ impl Draft<'_> {
         if metadata::is_internal(name) {
             refuse!(
                 InvalidTopicException,
-                "Topic '{name}' is internal: with more partitions, its coordinators would not find their state."
+                "Topic '{name}' is internal: if it grew, coordinators would lose their state."
             );
         }
         let current = topic.partitions.len();
@@ -60,7 +60,7 @@ impl Draft<'_> {
         if added == 0 {
             refuse!(
                 InvalidPartitions,
-                "Topic '{name}' already has {current} partition(s), and can only grow; {count} is not more."
+                "Topic '{name}' has {current} partition(s) and can only grow; {count} is not more."
             );
         }
         self.check_room(added)?;
@@ -109,12 +109,8 @@ impl Draft<'_> {
         if self.image.topic(name).is_some() {
             refuse!(TopicAlreadyExists, "Topic '{name}' already exists.");
         }
-        // Metric names don't tell '.' from '_', so Kafka doesn't either.
-        let unified = |byte| if byte == b'.' { b'_' } else { byte };
-        let collides = |other: &&str| other.bytes().map(unified).eq(name.bytes().map(unified));
-        if name.contains(['.', '_'])
-            && let Some(other) = self.image.topics().map(|topic| topic.name.as_str()).find(collides)
-        {
+        if let Some(other) = self.image.topic_colliding_with(name) {
+            let other = other.name.as_str();
             refuse!(InvalidTopicException, "Topic '{name}' collides with existing topic: {other}");
         }
         Ok(())
@@ -145,7 +141,7 @@ impl Draft<'_> {
         if new.partitions.is_some() || new.replication_factor.is_some() {
             refuse!(
                 InvalidRequest,
-                "With an assignment, the number of partitions and the replication factor must be -1."
+                "With an assignment, the partition count and the replication factor must be -1."
             );
         }
         self.check_room(new.assignment.len())?;
@@ -207,7 +203,8 @@ pub(crate) fn check_topic_name(name: &str) -> Result<(), Refusal> {
     if matches!(name, "." | "..") || !name.chars().all(is_allowed) {
         refuse!(
             InvalidTopicException,
-            "{name:?} cannot name a topic: use ASCII letters, digits, '.', '_' and '-', but not '.' or '..' alone."
+            "{name:?} cannot name a topic: use ASCII letters, digits, '.', '_' and '-', \
+             but not '.' or '..' alone."
         );
     }
     Ok(())

@@ -178,14 +178,12 @@ impl Memory {
         }
     }
 
-    /// The last event is empty, so that damage to any other is not taken for an unfinished write.
     fn into_events(self) -> Vec<Event> {
         let events = [
             self.vote.map(Event::Voted),
             self.snapshot.map(|(meta, image)| Event::Snapshot(meta, image)),
             self.purged.map(Event::Purged),
             Some(Event::Appended(self.entries.into_values().collect())),
-            Some(Event::Appended(Vec::new())),
         ];
         events.into_iter().flatten().collect()
     }
