@@ -7,7 +7,7 @@ use klamm_protocol::connection::Connection;
 use super::{Admin, PerName, explained, only, owned};
 use crate::cluster::{CommittedOffset, CommittedOffsets, OffsetQuery, fetch_committed};
 use crate::config::Isolation;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::topic::TopicPartition;
 
 /// A place in a partition whose offset is wanted.
@@ -31,25 +31,14 @@ impl Admin {
         partitions: impl IntoIterator<Item = TopicPartition>,
         at: OffsetAt,
     ) -> BTreeMap<TopicPartition, Result<i64>> {
-        let partitions: Vec<_> = partitions.into_iter().collect();
         let (query, isolation) = match at {
             OffsetAt::Start => (OffsetQuery::Earliest, Isolation::ReadUncommitted),
-            OffsetAt::End | OffsetAt::Time(_) => (OffsetQuery::Latest, Isolation::ReadUncommitted),
+            OffsetAt::End => (OffsetQuery::Latest, Isolation::ReadUncommitted),
             OffsetAt::StableEnd => (OffsetQuery::Latest, Isolation::ReadCommitted),
+            OffsetAt::Time(ms) => (OffsetQuery::Timestamp(ms), Isolation::ReadUncommitted),
         };
-        let mut offsets = self.query(partitions, query, isolation).await;
-
-        // The ends come first, so that a record written meanwhile is not passed over.
-        if let OffsetAt::Time(time) = at {
-            let known = offsets.iter().filter(|(_, end)| end.is_ok()).map(|(p, _)| p.clone());
-            let found = self.query(known.collect(), OffsetQuery::Timestamp(time), isolation).await;
-            offsets.extend(found.into_iter().filter(|(_, offset)| !matches!(offset, Ok(None))));
-        }
-        let required = offsets.into_iter().map(|(partition, offset)| {
-            let offset = offset.and_then(|offset| offset.ok_or_else(|| no_offset(&partition)));
-            (partition, offset)
-        });
-        required.collect()
+        let queries = partitions.into_iter().map(|partition| (partition, query)).collect();
+        self.cluster.find_offsets(queries, isolation, self.limit).await
     }
 
     /// Where a group has committed. A group that has not, or does not exist, has no entries.
@@ -68,16 +57,6 @@ impl Admin {
         let offsets = self.cluster.ask_coordinators(owned(groups), self.limit, ask_committed).await;
         explained(offsets, "read the offsets of group")
     }
-
-    async fn query(
-        &self,
-        partitions: Vec<TopicPartition>,
-        query: OffsetQuery,
-        isolation: Isolation,
-    ) -> BTreeMap<TopicPartition, Result<Option<i64>>> {
-        let queries = partitions.into_iter().map(|partition| (partition, query)).collect();
-        self.cluster.list_offsets(&queries, isolation, self.limit).await
-    }
 }
 
 async fn ask_committed(
@@ -90,9 +69,4 @@ async fn ask_committed(
         offsets.into_iter().filter_map(|(partition, offset)| Some((partition, offset?))).collect()
     };
     Ok(groups.into_iter().zip(answers.into_iter().map(|answer| answer.map(present))).collect())
-}
-
-fn no_offset(partition: &TopicPartition) -> Error {
-    let message = format!("the leader of {partition} gave no offset");
-    Error::new(ErrorKind::Connection, message)
 }

@@ -10,7 +10,7 @@ use klamm_protocol::messages::list_offsets_request::{
 
 use super::{Cluster, PerPartition, Route};
 use crate::config::{Isolation, wire_ms};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic, wire_name};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,32 @@ pub(crate) enum OffsetQuery {
 }
 
 impl Cluster {
+    /// The offset for each query, where a time after the last record gives the end.
+    pub(crate) async fn find_offsets(
+        &self,
+        mut queries: BTreeMap<TopicPartition, OffsetQuery>,
+        isolation: Isolation,
+        limit: Duration,
+    ) -> PerPartition<i64> {
+        // The end is read first, so that a record which arrives between the two is not skipped.
+        let is_time = |query: &OffsetQuery| matches!(query, OffsetQuery::Timestamp(_));
+        let bounds = queries.iter().map(|(partition, query)| {
+            (partition.clone(), if is_time(query) { OffsetQuery::Latest } else { *query })
+        });
+        let mut offsets = self.list_offsets(&bounds.collect(), isolation, limit).await;
+        queries.retain(|partition, query| is_time(query) && offsets[partition].is_ok());
+        let at_times = self.list_offsets(&queries, isolation, limit).await.into_iter();
+        offsets.extend(at_times.filter(|(_, offset)| !matches!(offset, Ok(None))));
+
+        let required = offsets.into_iter().map(|(partition, offset)| {
+            let none = || format!("the leader of {partition} gave no offset");
+            let offset =
+                offset.and_then(|o| o.ok_or_else(|| Error::new(ErrorKind::Connection, none())));
+            (partition, offset)
+        });
+        required.collect()
+    }
+
     /// The offset for each query, found within `limit`. It is `None` for a time after the last record.
     pub(crate) async fn list_offsets(
         &self,

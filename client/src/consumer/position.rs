@@ -33,7 +33,7 @@ pub(super) async fn resolve(
     isolation: Isolation,
     positions: BTreeMap<TopicPartition, Position>,
 ) -> Result<BTreeMap<TopicPartition, i64>> {
-    let (mut offsets, mut bounds, mut times) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let (mut offsets, mut queries) = (BTreeMap::new(), BTreeMap::new());
     for (partition, position) in positions {
         match position {
             Position::Offset(offset @ 0..) => _ = offsets.insert(partition, offset),
@@ -43,30 +43,14 @@ pub(super) async fn resolve(
                     format!("cannot seek to offset {offset} of {partition}"),
                 ));
             }
-            Position::Start => _ = bounds.insert(partition, OffsetQuery::Earliest),
-            Position::End => _ = bounds.insert(partition, OffsetQuery::Latest),
-            // The end is read first, so that a record which arrives between the two is not skipped.
-            Position::Timestamp(ms) => {
-                bounds.insert(partition.clone(), OffsetQuery::Latest);
-                times.insert(partition, OffsetQuery::Timestamp(ms));
-            }
+            Position::Start => _ = queries.insert(partition, OffsetQuery::Earliest),
+            Position::End => _ = queries.insert(partition, OffsetQuery::Latest),
+            Position::Timestamp(ms) => _ = queries.insert(partition, OffsetQuery::Timestamp(ms)),
         }
     }
-    for queries in [bounds, times] {
-        for (partition, offset) in
-            cluster.list_offsets(&queries, isolation, cluster.settings().cluster.api_timeout).await
-        {
-            match offset? {
-                Some(offset) => _ = offsets.insert(partition, offset),
-                None if offsets.contains_key(&partition) => {}
-                None => {
-                    return Err(Error::new(
-                        ErrorKind::Connection,
-                        format!("the leader of {partition} gave no offset"),
-                    ));
-                }
-            }
-        }
+    let limit = cluster.settings().cluster.api_timeout;
+    for (partition, offset) in cluster.find_offsets(queries, isolation, limit).await {
+        offsets.insert(partition, offset?);
     }
     Ok(offsets)
 }

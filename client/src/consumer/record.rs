@@ -203,7 +203,7 @@ impl<'a> Records<'a> {
     }
 
     /// Where they come from.
-    pub fn partition(&self) -> &'a TopicPartition {
+    pub fn topic_partition(&self) -> &'a TopicPartition {
         &self.run.partition
     }
 
