@@ -6,7 +6,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 /// A request that clients send, whose response may ask them to slow down.
-pub trait Api: Request<Response: Send> + Send + Sync {
+pub trait Api: Request<Response: Send> + Send + Sync + 'static {
     /// Which request this is.
     const API_KEY: ApiKey;
 

@@ -58,6 +58,8 @@ struct Hold {
     partition: TopicPartition,
     is_withdrawn: bool,
     is_lost: bool,
+    /// Nothing of it is lent, and the handle will look here before it lends more.
+    is_idle: bool,
 }
 
 impl Assignment {
@@ -273,8 +275,12 @@ impl Assignment {
         if !self.lend(&ticket, run.receipts.clone(), run.next_offset, run.leader_epoch) {
             return false;
         }
-        self.hold =
-            Some(Hold { partition: ticket.partition.clone(), is_withdrawn: false, is_lost: false });
+        self.hold = Some(Hold {
+            partition: ticket.partition.clone(),
+            is_withdrawn: false,
+            is_lost: false,
+            is_idle: false,
+        });
         if !chunk.is_exhausted() {
             self.buffered_bytes += chunk.size();
             self.ready.push_front((ticket, Item::Chunk(chunk)));
@@ -303,9 +309,13 @@ impl Assignment {
         ledger.map(|ledger| ledger.lend(receipts, next_offset, leader_epoch)).is_some()
     }
 
-    /// Whether the handle holds a run of any of `names`.
-    pub(super) fn holds_any(&self, names: &[TopicPartition]) -> bool {
-        self.hold.as_ref().is_some_and(|hold| names.contains(&hold.partition))
+    /// Whether the program may be working on a record of any of `names`.
+    pub(super) fn is_lending_any(&self, names: &[TopicPartition]) -> bool {
+        self.hold.as_ref().is_some_and(|hold| !hold.is_idle && names.contains(&hold.partition))
+    }
+
+    pub(super) fn set_hold_idle(&mut self, is_idle: bool) {
+        self.hold.iter_mut().for_each(|hold| hold.is_idle = is_idle);
     }
 
     /// Whether the handle must deliver no more of its run.

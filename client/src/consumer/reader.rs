@@ -83,13 +83,11 @@ impl Reader {
         self.shared.queue_commit(origin, |assignment| Ok(assignment.finished(|_, _| true)))?;
 
         // Only now may a revocation go ahead, and it need not wait for the next call for records.
-        let shared = self.shared.clone();
-        let mut state = shared.lock();
-        let is_lost = had_lent && state.assignment.is_hold_lost();
-        if self.lent.end == self.end || state.assignment.is_hold_withdrawn() {
-            self.release(&mut state);
-        }
-        if is_lost {
+        let mut state = self.shared.lock();
+        state.assignment.set_hold_idle(true);
+        self.shared.attention.store(true, Ordering::Relaxed);
+        self.shared.released.notify_waiters();
+        if had_lent && state.assignment.is_hold_lost() {
             return Err(Error::not_assigned(&self.run.partition).context("cannot commit offsets"));
         }
         state.failure.take().map_or(Ok(()), Err)
@@ -135,12 +133,13 @@ impl Reader {
             }
             let next = {
                 let mut state = shared.lock();
-                shared.attention.store(false, Ordering::Relaxed);
                 if self.lent.end == self.end || state.assignment.is_hold_withdrawn() {
                     self.release(&mut state);
                 }
                 state.failure.take().map_or(Ok(()), Err)?;
+                shared.attention.store(false, Ordering::Relaxed);
                 if self.is_held {
+                    state.assignment.set_hold_idle(false);
                     return Ok(());
                 }
                 state.assignment.next(shared.settings.max_unfinished_records, Instant::now())

@@ -147,7 +147,7 @@ impl Rebalance {
             {
                 let assignment = &self.shared.lock().assignment;
                 let is_owned = assignment.require(&self.partitions).is_ok();
-                if !is_owned || !assignment.holds_any(&self.partitions) {
+                if !is_owned || !assignment.is_lending_any(&self.partitions) {
                     return is_owned;
                 }
             }

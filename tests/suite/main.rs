@@ -1,0 +1,5 @@
+//! Tests over the public APIs. Those of the client run on an embedded cluster, or on Apache Kafka
+//! if `KLAMM_TEST_KAFKA` names one.
+#![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
+
+mod producer;
