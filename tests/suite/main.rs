@@ -2,4 +2,8 @@
 //! if `KLAMM_TEST_KAFKA` names one.
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
+mod connections;
+mod consumer;
+mod groups;
 mod producer;
+mod producer_faults;
