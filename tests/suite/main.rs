@@ -2,8 +2,13 @@
 //! if `KLAMM_TEST_KAFKA` names one.
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
+mod broker_connections;
+mod broker_lifecycle;
+mod broker_parity;
+mod broker_topics;
 mod connections;
 mod consumer;
 mod groups;
 mod producer;
 mod producer_faults;
+mod wire;
