@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
 mod broker_connections;
+mod broker_groups;
 mod broker_lifecycle;
 mod broker_parity;
 mod broker_topics;
