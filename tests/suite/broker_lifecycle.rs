@@ -1,12 +1,24 @@
 //! Starting, ending and restarting a broker, in memory and on a real disk.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use klamm_broker::{Broker, Cluster, Environment, Error, Settings};
+use klamm_protocol::environment::Workers;
 use klamm_protocol::messages::FindCoordinatorRequest;
 
 use crate::wire::{Wire, fetch, metadata, new_topic, produce};
+
+/// Does blocking work at once, on the thread that asks for it.
+#[derive(Debug)]
+struct Inline;
+
+impl Workers for Inline {
+    fn spawn(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+}
 
 async fn on_disk(directory: &Path) -> Result<Broker, Error> {
     let mut settings = Settings::default();
@@ -65,14 +77,16 @@ async fn ids_and_records_outlast_every_kind_of_restart_and_the_leader_epoch_grow
 #[tokio::test]
 async fn write_that_was_not_synced_outlasts_a_kill_but_not_a_power_cut() {
     for (cut_power, left) in [(false, 2), (true, 1)] {
-        let cluster = Cluster::builder().set("log.durability", "page-cache").start().await.unwrap();
+        let mut environment = Environment::default();
+        environment.workers = Arc::new(Inline);
+        let builder = Cluster::builder().environment(environment);
+        let cluster = builder.set("log.durability", "page-cache").start().await.unwrap();
         let node = cluster.node(1);
         let mut wire = Wire::to(node.address()).await;
         wire.create(new_topic("t")).await;
-        // A new segment is synced in the background, so the write to lose must not be the first.
+        // A segment's first write is synced in the background. Inline, that is over by the next.
         wire.call(&produce("t", "on the disk"), 9).await;
-        node.restart().await.unwrap();
-        Wire::to(node.address()).await.call(&produce("t", "in the page cache"), 9).await;
+        wire.call(&produce("t", "in the page cache"), 9).await;
 
         if cut_power {
             node.cut_power().await
