@@ -3,10 +3,14 @@
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
 mod broker_connections;
+mod broker_durability;
+mod broker_fetch;
 mod broker_groups;
 mod broker_lifecycle;
 mod broker_parity;
+mod broker_produce;
 mod broker_topics;
+mod broker_wire;
 mod connections;
 mod consumer;
 mod groups;

@@ -58,7 +58,7 @@ impl Identity {
                 return Err(StorageError::refused(&files.root, reason));
             }
             None => {
-                *self = Self { cluster_id: Some(cluster_id.to_owned()), ..*self }.store(files)?
+                *self = Self { cluster_id: Some(cluster_id.to_owned()), ..*self }.store(files)?;
             }
         }
         Ok(())
