@@ -30,7 +30,8 @@ fn markers_aborts_and_open_transactions_are_told_apart() {
     let read_all = || kafka.run(&format!("consume {name} --to end")).code(0).text();
 
     transact(&["a send 0 kept", "a commit"]);
-    kafka.run(&format!("consume {name} --group {name} -n 1")).code(0);
+    let before_the_marker = "--reset-offsets --to-offset 1 --execute";
+    kafka.ask_tool(&format!("consumer-groups --group {name} --topic {name} {before_the_marker}"));
     assert_eq!((lag(), read_all()), (json!([1, 2, 2, 0, "ok"]), "kept\n".into()));
 
     transact(&["a send 0 dropped", "a abort"]);
