@@ -2,6 +2,7 @@
 //! if `KLAMM_TEST_KAFKA` names one.
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
+mod admin;
 mod broker_connections;
 mod broker_durability;
 mod broker_fetch;
@@ -14,6 +15,7 @@ mod broker_wire;
 mod connections;
 mod consumer;
 mod groups;
+mod lag;
 mod producer;
 mod producer_faults;
 mod wire;

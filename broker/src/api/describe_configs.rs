@@ -55,7 +55,13 @@ fn entries(services: &Services, resource: &DescribeConfigsResource) -> Result<Ve
         // No name means the defaults that were set for all brokers while running. There are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if name.parse() == Ok(settings.node_id.0) => {
-            Ok(settings.described().map(of_broker).collect())
+            // Tools expect a number here, also where it follows the number of brokers.
+            let factor = services.controller.image().default_replication_factor().to_string();
+            let in_force = settings.described().map(|(name, value, source)| match (name, value) {
+                ("default.replication.factor", "") => (name, factor.as_str(), source),
+                _ => (name, value, source),
+            });
+            Ok(in_force.map(of_broker).collect())
         }
         BROKER => refuse!(InvalidRequest, "This is broker {}, not {name:?}.", settings.node_id.0),
         other => refuse!(InvalidRequest, "This broker has no configs for resource type {other}."),

@@ -44,6 +44,11 @@ impl Image {
         &self.brokers
     }
 
+    /// Three, or as many as there are brokers.
+    pub(crate) fn default_replication_factor(&self) -> usize {
+        self.brokers.len().clamp(1, 3)
+    }
+
     /// Every topic, by name.
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topic_ids.values().filter_map(|id| self.topics.get(id))

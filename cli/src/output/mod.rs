@@ -40,6 +40,29 @@ pub(crate) fn deliver(output: &mut impl Write, bytes: &[u8]) -> anyhow::Result<b
     }
 }
 
+/// Returns once standard output is a pipe that its reader has closed, so that a command with
+/// nothing to write ends too.
+pub(crate) async fn reader_gone() {
+    if !klamm::Environment::default().run_blocking(wait_for_hangup).await {
+        std::future::pending().await
+    }
+}
+
+/// False if the system cannot tell.
+#[cfg(unix)]
+fn wait_for_hangup() -> bool {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let output = io::stdout();
+    let mut watched = [PollFd::new(&output, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+#[cfg(not(unix))]
+fn wait_for_hangup() -> bool {
+    false
+}
+
 fn values(items: &[impl Serialize]) -> serde_json::Result<Vec<serde_json::Value>> {
     items.iter().map(serde_json::to_value).collect()
 }

@@ -114,6 +114,33 @@ fn closed_pipe_ends_quietly_and_commits_nothing_unwritten() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn closed_pipe_ends_a_consumer_that_has_nothing_more_to_write() {
+    let kafka = with_numbers(1);
+    let mut child = kafka.command("consume t").stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
+    assert!(eventually(|| child.try_wait().unwrap()).success());
+}
+
+#[test]
+fn members_share_the_partitions_and_print_each_record_once() {
+    let kafka = Kafka::start();
+    kafka.run("topic create t --partitions 2").code(0);
+    let members = [(); 2].map(|()| kafka.spawn("consume t --group g -X heartbeat.interval.ms=50"));
+    let has_two = || kafka.run("group describe g -o csv").text().matches("Stable").count() == 2;
+    eventually(|| has_two().then_some(()));
+    // This one gets no partition, or else reaches the end of its share at once.
+    kafka.run("consume t --group g --to end").code(0);
+    eventually(|| has_two().then_some(()));
+
+    let record = |n| format!("{{\"partition\":{n},\"value\":\"{n}\"}}\n");
+    kafka.feed("produce t --input json --keep-partition", record(0) + &record(1)).code(0);
+    let mut printed = members.each_ref().map(|member| member.line());
+    printed.sort();
+    assert_eq!(printed, ["0", "1"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn full_disk_fails_and_commits_nothing() {
     let kafka = with_numbers(10);
     let mut command = kafka.command("consume t --group g --to end");

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -163,11 +163,6 @@ pub(crate) fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
         assert!(start.elapsed() < PATIENCE, "the condition never came true");
         std::thread::sleep(Duration::from_millis(20));
     }
-}
-
-/// A name that no earlier run has used on a cluster that outlives the test.
-pub(crate) fn unique(stem: &str) -> String {
-    format!("{stem}-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos())
 }
 
 /// These numbers, one a line.

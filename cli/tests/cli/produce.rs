@@ -73,7 +73,11 @@ fn line_that_is_too_long_is_named() {
     let kafka = Kafka::start();
     kafka.run("topic create t --config max.message.bytes=1000").code(0);
     let input = |length| format!("a\n{}\nb\n", "x".repeat(length));
-    kafka.feed("produce t", input(2_000)).code(1).says("line 2 not stored").says("that are: 2");
+    kafka
+        .feed("produce t", input(2_000))
+        .code(1)
+        .says("line 2 not stored")
+        .says("records stored: 2");
     kafka.feed("produce t", input(2_000_000)).code(1).says("line 2").says("max.request.size");
     assert_eq!(kafka.run("consume t --to end").code(0).text(), "a\nb\na\n");
 }

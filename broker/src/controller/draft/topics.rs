@@ -14,7 +14,6 @@ const MAX_NAME_LENGTH: usize = 249;
 /// Kafka's limit on the partitions that one request may add.
 const MAX_PARTITIONS_PER_CHANGE: usize = 10_000;
 const MAX_PARTITIONS: usize = 100_000;
-const DEFAULT_REPLICATION_FACTOR: usize = 3;
 
 /// A topic to create. Whatever is left out takes the broker's default.
 #[derive(Debug, Clone, Default)]
@@ -124,7 +123,7 @@ impl Draft<'_> {
                 InvalidReplicationFactor,
                 "The replication factor must be at least 1, or -1 for the default."
             ),
-            None => self.image.brokers().len().clamp(1, DEFAULT_REPLICATION_FACTOR),
+            None => self.image.default_replication_factor(),
         };
         let count @ 1.. = new.partitions.unwrap_or(self.settings.default_partitions) else {
             refuse!(

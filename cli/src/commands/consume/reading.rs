@@ -11,6 +11,7 @@ use super::holding::Holding;
 use super::printer::Printer;
 use super::window::Window;
 use crate::exit::{Outcome, tell};
+use crate::output::reader_gone;
 
 pub(super) struct Reading {
     window: Window,
@@ -35,10 +36,12 @@ impl Reading {
         consumer: &mut Consumer,
         stop: &CancellationToken,
     ) -> anyhow::Result<Ending> {
+        let mut reader_gone = std::pin::pin!(reader_gone());
         while !self.is_done() {
             let polled = tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
+                () = &mut reader_gone => return Ok(self.cut_short()),
                 () = self.holding.changed() => continue,
                 polled = consumer.poll_progress() => polled,
             };
@@ -58,7 +61,7 @@ impl Reading {
             let next_offset = records.next_offset();
             let unwanted = self.print(records)?;
             if !self.printer.flush()? {
-                return Ok(Ending { outcome: self.outcome, is_all_written: false });
+                return Ok(self.cut_short());
             }
             if let Some(offset) = unwanted {
                 unless_lost(consumer.seek(&partition, offset).await)?;
@@ -66,6 +69,10 @@ impl Reading {
             self.advance(consumer, partition, unwanted.unwrap_or(next_offset))?;
         }
         Ok(Ending { outcome: self.outcome, is_all_written: self.printer.flush()? })
+    }
+
+    fn cut_short(&self) -> Ending {
+        Ending { outcome: self.outcome, is_all_written: false }
     }
 
     fn is_done(&self) -> bool {

@@ -6,7 +6,7 @@ mod ledger;
 use std::io::{self, Read};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use input::Input;
 use klamm::producer::ProducerRecord;
@@ -15,7 +15,7 @@ use ledger::Ledger;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::exit::{Outcome, tell, usage};
+use crate::exit::{Outcome, usage};
 use crate::global::Global;
 use crate::output::{Format, Layout};
 use crate::record::Parser;
@@ -75,12 +75,10 @@ impl Command {
         if global.output != Format::Table {
             global.output.print(&SUMMARY, &[Summary { topic: &self.topic, stored }])?;
         }
-        if let Err(error) = &fed {
-            tell(format_args!("stopped before line {line}: {error:#}"));
+        if let Err(error) = fed {
+            bail!("stopped before line {line}: {error:#} (records stored: {stored})");
         }
-        if fed.is_err() || ledger.has_failures() {
-            bail!("not all of the input is stored; records that are: {stored}");
-        }
+        ensure!(!ledger.has_failures(), "some lines failed (records stored: {stored})");
         Ok(closed.map(|()| Outcome::Fine)?)
     }
 
@@ -130,7 +128,7 @@ impl Feed {
             for line in input::lines(&piece) {
                 if self.ledger.is_full() {
                     self.ledger.settle_oldest().await;
-                    anyhow::ensure!(!self.ledger.has_failures(), "an earlier line failed");
+                    ensure!(!self.ledger.has_failures(), "an earlier line failed");
                 }
                 self.send(line).await?;
                 self.line += 1;

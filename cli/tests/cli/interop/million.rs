@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use crate::fixture::{Kafka, unique};
+use klamm_tests::unique;
+
+use crate::fixture::Kafka;
 
 const LINES: usize = 1_000_000;
 const FIRST_PART: usize = 400_001;

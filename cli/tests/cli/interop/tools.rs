@@ -119,7 +119,8 @@ fn dump(data: &Path, prefix: &str, extension: &str, flags: &str) -> String {
     command.arg(sorted(files.map(|file| file.display().to_string())).join(","));
     let dumped = Ended::run(command, "").code(0);
     // It says this of any segment that does not start at 0, Kafka's own too.
-    let is_routine = |line: &str| line.starts_with("Non-consecutive") || line.starts_with("  -1 is ");
+    let is_routine =
+        |line: &str| line.starts_with("Non-consecutive") || line.starts_with("  -1 is ");
     assert!(dumped.said().lines().all(is_routine), "{}", dumped.said());
     dumped.text()
 }

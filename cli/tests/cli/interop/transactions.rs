@@ -1,8 +1,9 @@
 //! What only Apache Kafka can set up: transactions, trimmed logs and KIP-848 groups.
 
+use klamm_tests::unique;
 use serde_json::{Value, json};
 
-use crate::fixture::{Kafka, Running, eventually, numbers, unique};
+use crate::fixture::{Kafka, Running, eventually, numbers};
 
 fn with_topic(stem: &str) -> (Kafka, String) {
     let (kafka, name) = (Kafka::apache(), unique(stem));
