@@ -220,6 +220,35 @@ async fn member_that_has_committed_does_not_hold_up_a_rebalance() {
 }
 
 #[tokio::test]
+async fn commit_that_meets_a_revocation_s_own_succeeds() {
+    let scene = Scene::new(1).await;
+    scene.bed.fill(&scene.topic, 0, 0..5).await;
+    let mut first = scene.proxied_member().await.build().await.unwrap();
+    take(&mut first, 2).await;
+    first.commit().await.unwrap();
+
+    let gate = scene.bed.proxy.hold_answer::<OffsetCommitRequest>();
+    let _second = scene.member().build().await.unwrap();
+    gate.reached().await;
+    within(async { tokio::join!(biased; first.commit(), async { gate.open() }) }).await.0.unwrap();
+}
+
+#[tokio::test]
+async fn member_that_closes_in_mid_rebalance_still_commits() {
+    let scene = Scene::new(1).await;
+    scene.bed.fill(&scene.topic, 0, 0..5).await;
+    let mut first =
+        scene.proxied_member().await.assignor(assignor::CooperativeSticky).build().await.unwrap();
+    take(&mut first, 4).await;
+
+    let gate = scene.bed.proxy.hold_answer::<JoinGroupRequest>();
+    let _second = scene.member().assignor(assignor::CooperativeSticky).build().await.unwrap();
+    gate.reached().await;
+    within(async { tokio::join!(biased; first.close(), async { gate.open() }) }).await.0.unwrap();
+    assert_eq!(scene.committed(0).await, Some(3));
+}
+
+#[tokio::test]
 async fn stalled_member_loses_its_partitions_and_returns_without_its_old_offsets() {
     let (scene, diary) = (Scene::new(1).await, Diary::default());
     scene.bed.fill(&scene.topic, 0, 0..10).await;

@@ -16,6 +16,7 @@ mod connections;
 mod consumer;
 mod groups;
 mod lag;
+mod java;
 mod producer;
 mod producer_faults;
 mod wire;

@@ -37,6 +37,8 @@ pub(super) struct Member {
     membership: Membership,
     watch: Option<Watch>,
     departure: Option<Departure>,
+    /// How many handovers are under way.
+    handovers: usize,
     next_auto_commit: Instant,
     /// The last beat of the program's pulse that was seen, and when.
     pulse: (u64, Instant),
@@ -58,8 +60,9 @@ enum Event {
     Synced(Result<Synced>),
     Heartbeat(Seat, Result<()>),
     Committed(Seat, Offsets, Result<()>),
-    /// A handover or a leave has ended, with the outcome of the commit that it made.
-    Done(Result<()>),
+    /// With the outcome of the commit that the handover made.
+    HandedOver(Result<()>),
+    Left,
     LookedUp(Result<TopicResults>),
 }
 
@@ -80,6 +83,7 @@ impl Member {
             ),
             watch: None,
             departure: None,
+            handovers: 0,
             next_auto_commit: now + shared.settings.auto_commit_interval,
             pulse: (0, now),
             round: None,
@@ -126,8 +130,8 @@ impl Member {
                 if self.watch.take().is_none() || self.requests.is_none() {
                     self.hand(Handover::Revoked, self.shared.assigned(), None);
                 }
-                self.membership.subscribe(None);
                 let deadline = now + self.shared.settings.close_timeout;
+                self.membership.leave(now + self.shared.settings.close_timeout / 2);
                 self.departure = Some(Departure { reply, outcome: Ok(()), deadline });
             }
         }
@@ -167,7 +171,7 @@ impl Member {
                 if let Err(error) = requests.leave(seat).await {
                     tracing::debug!(%error, "the group will notice at the session timeout");
                 }
-                Event::Done(Ok(()))
+                Event::Left
             })),
             Action::Abandon => {
                 self.round = None;
@@ -195,7 +199,8 @@ impl Member {
             (Handover::Revoked, _) => rebalance.give_up().boxed(),
             _ => async move { rebalance.tell(handover).map(|_| Ok(())).await }.boxed(),
         };
-        self.pending.push(done.map(Event::Done).boxed());
+        self.handovers += 1;
+        self.pending.push(done.map(Event::HandedOver).boxed());
     }
 
     /// Brings the group, or without one the partitions themselves, in line with the topics.
@@ -211,7 +216,7 @@ impl Member {
             self.shared.unassign(&dropped.cloned().collect::<Vec<_>>());
             self.hand(Handover::Assigned, wanted.difference(&assigned).cloned().collect(), None);
         } else if !self.shared.pulse.is_missed.load(Ordering::SeqCst) {
-            self.membership.subscribe(Some(watch.topics()));
+            self.membership.subscribe(watch.topics());
         }
     }
 
@@ -229,7 +234,7 @@ impl Member {
                     ?limit,
                     "leaving the group, since no records were asked for within max.poll.interval.ms"
                 );
-                self.membership.desert();
+                self.membership.desert(now);
             }
             (true, false) => self.follow_topics(),
             _ => {}
@@ -277,7 +282,7 @@ impl Member {
     fn check_departure(&mut self, now: Instant) -> Option<Instant> {
         let deadline = self.departure.as_ref()?.deadline;
         let is_out = self.membership.is_out()
-            && self.shared.assigned().is_empty()
+            && self.handovers == 0
             && self.shared.lock().commits.is_empty();
         if !is_out && now < deadline {
             return Some(deadline);
@@ -297,7 +302,8 @@ impl Member {
             ErrorKind::TimedOut,
             format!("cannot commit and leave the group within {limit:?}"),
         );
-        let has_offsets_left = !self.shared.assigned().is_empty();
+        let has_offsets_left =
+            !self.shared.assigned().is_empty() || !self.shared.lock().commits.is_empty();
         self.shared.unassign(&self.shared.assigned());
         self.shared.lock().commits.on_answer(Err(error.clone().retriable(false)), now);
         *self = Self::new(self.shared.clone(), self.requests.take(), self.listener.take());
@@ -329,7 +335,9 @@ impl Member {
                 }
                 self.shared.update(|state| state.commits.on_answer(answer, now));
             }
-            Event::Done(committed) => {
+            Event::Left => self.membership.on_done(),
+            Event::HandedOver(committed) => {
+                self.handovers -= 1;
                 self.membership.on_done();
                 if let (Some(departure), Err(_)) = (&mut self.departure, &committed) {
                     departure.outcome = committed;

@@ -1,6 +1,5 @@
 //! Handing partitions to the program and taking them back, with its listener in between.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,11 +7,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
+use super::assignment::Assignment;
 use super::position::Position;
 use super::shared::Shared;
 use crate::cluster::CommittedOffset;
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::group::{Handover, PartitionCounts};
+use crate::group::{Handover, Offsets, PartitionCounts};
 use crate::topic::TopicPartition;
 
 /// Hears when a group gives this consumer partitions or takes them away. Implement it under
@@ -74,10 +74,7 @@ impl Rebalance {
 
     /// Commits what the program has finished in these partitions.
     pub async fn commit(&self) -> Result<()> {
-        let wanted: BTreeSet<_> = self.partitions.iter().collect();
-        self.shared
-            .commit(|assignment| Ok(assignment.finished(|name, _| wanted.contains(name))))
-            .await
+        self.shared.commit(|assignment| Ok(self.finished(assignment))).await
     }
 
     /// Commits offsets of the program's choosing.
@@ -130,14 +127,23 @@ impl Rebalance {
             return Ok(());
         }
         let is_agreed = self.tell(Handover::Revoked).await;
-        let committed = match self.shared.coordinator {
-            Some(_) if is_agreed && self.shared.settings.auto_commit => self.commit().await,
-            // The program's own commits must still be out before the partitions go.
-            Some(_) => self.shared.commit_offsets(Default::default()).await,
-            None => Ok(()),
+        if self.shared.coordinator.is_none() {
+            self.shared.unassign(&self.partitions);
+            return Ok(());
+        }
+        // The partitions go as their last commit is queued, so no later commit can name them.
+        // Even an empty one waits for the program's own.
+        let last_commit = |assignment: &mut Assignment| {
+            let may_commit = is_agreed && self.shared.settings.auto_commit;
+            let offsets = if may_commit { self.finished(assignment) } else { Offsets::new() };
+            assignment.remove(&self.partitions);
+            Ok(offsets)
         };
-        self.shared.unassign(&self.partitions);
-        committed
+        self.shared.commit(last_commit).await
+    }
+
+    fn finished(&self, assignment: &mut Assignment) -> Offsets {
+        assignment.finished(|name, _| self.partitions.binary_search(name).is_ok())
     }
 
     /// Tells whether the partitions are still this consumer's when the wait ends.

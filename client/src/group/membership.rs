@@ -106,6 +106,7 @@ pub(crate) struct Membership {
     /// From the first join to a successful sync, when the generation is in doubt.
     is_rebalancing: bool,
     retry_at: Instant,
+    abandon_at: Instant,
     backoff: Backoff,
     /// When the last request was sent that is known to have renewed the session.
     renewed_at: Instant,
@@ -155,21 +156,29 @@ impl Membership {
             must_join: false,
             is_rebalancing: false,
             retry_at: now,
+            abandon_at: now,
             backoff,
             renewed_at: now,
             heartbeat: Heartbeat::DueAt(now),
         }
     }
 
-    /// Joins for `topics`, after any round that is under way, or leaves if there are none.
-    pub(crate) fn subscribe(&mut self, topics: Option<Vec<Arc<str>>>) {
-        self.must_join |= self.topics != topics;
-        self.topics = topics;
+    /// Joins for `topics`, after any round that is under way.
+    pub(crate) fn subscribe(&mut self, topics: Vec<Arc<str>>) {
+        self.must_join |= self.topics.as_ref() != Some(&topics);
+        self.topics = Some(topics);
     }
 
-    /// Gives up the partitions without a commit, since the program has stopped reading them.
-    pub(crate) fn desert(&mut self) {
-        self.subscribe(None);
+    /// Gives up the partitions and leaves. Their last commit needs a generation that is not in
+    /// doubt, so a round under way has until `abandon_at` to end. One that is held for longer has
+    /// not started its generation, and the old one still serves.
+    pub(crate) fn leave(&mut self, abandon_at: Instant) {
+        (self.topics, self.abandon_at) = (None, abandon_at);
+    }
+
+    /// Leaves without a commit, since the program has stopped reading.
+    pub(crate) fn desert(&mut self, now: Instant) {
+        self.leave(now);
         self.expel();
     }
 
@@ -203,8 +212,10 @@ impl Membership {
             self.heartbeat = Heartbeat::SentAt(now);
             return Some(Action::Heartbeat(self.seat.clone()));
         }
+        let is_impatient =
+            self.topics.is_none() && (self.owned.is_empty() || now >= self.abandon_at);
         let (step, action) = match std::mem::replace(&mut self.step, Step::Free) {
-            Step::Joining | Step::Joined(_) | Step::Syncing if self.topics.is_none() => {
+            Step::Joining | Step::Joined(_) | Step::Syncing if is_impatient => {
                 (Step::Free, Some(Action::Abandon))
             }
             Step::Joined(round) => (Step::Syncing, Some(Action::Sync(round))),
@@ -271,8 +282,8 @@ impl Membership {
 
     /// When [`poll`](Self::poll) will next have something to do without any answer.
     pub(crate) fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let retry_at = Some(self.retry_at).filter(|retry_at| *retry_at > now);
-        [self.session_ends_at(), self.heartbeat_at(), retry_at].into_iter().flatten().min()
+        let pauses = [self.retry_at, self.abandon_at].into_iter().filter(|end| *end > now);
+        pauses.chain(self.session_ends_at()).chain(self.heartbeat_at()).min()
     }
 
     /// The coordinator does not time a member out while it holds that member's join or sync.

@@ -29,7 +29,7 @@ impl Scene {
             (Instant::now(), Backoff::new(Duration::ZERO, Duration::ZERO, &Environment::default()));
         let mut member =
             Membership::new(&ConsumerSettings::default(), is_cooperative, backoff, now);
-        member.subscribe(Some(vec!["t".into()]));
+        member.subscribe(vec!["t".into()]);
         Self { member, now }
     }
 
@@ -176,7 +176,7 @@ fn held_join_does_not_end_the_session() {
 fn subscription_that_changes_during_a_join_joins_again_after_it() {
     let mut scene = Scene::new(true);
     scene.join();
-    scene.member.subscribe(Some(vec!["t".into(), "u".into()]));
+    scene.member.subscribe(vec!["t".into(), "u".into()]);
     assert_eq!(scene.poll(), None);
     scene.finish_round(1, &[0]);
     scene.hand(Assigned, &[0]);
@@ -193,16 +193,30 @@ fn leader_rebalances_when_a_partition_count_changes() {
 }
 
 #[test]
-fn leaving_does_not_wait_for_a_held_join() {
+fn leaving_waits_only_so_long_for_a_held_join() {
     let mut scene = Scene::stable(true);
     scene.heartbeat(refusal(RebalanceInProgress));
     scene.join();
-    scene.member.subscribe(None);
+    scene.member.leave(scene.now + Duration::from_secs(5));
+    assert_eq!(scene.poll(), None);
+    scene.now += Duration::from_secs(5);
     assert_eq!(scene.poll(), Some(Action::Abandon));
     scene.hand(Revoked, &[0, 1]);
     assert_eq!(scene.poll(), Some(Action::Leave(seat(1))));
     scene.member.on_done();
     assert!(scene.member.is_out());
+}
+
+#[test]
+fn member_that_leaves_in_mid_round_commits_in_the_new_generation() {
+    let mut scene = Scene::stable(true);
+    scene.heartbeat(refusal(RebalanceInProgress));
+    scene.join();
+    scene.member.leave(scene.now + Duration::from_secs(5));
+    scene.finish_round(2, &[1, 2]);
+    scene.hand(Revoked, &[0, 1]);
+    assert_eq!(scene.member.seat_for_commit(), Some(&seat(2)));
+    assert_eq!(scene.poll(), Some(Action::Leave(seat(2))));
 }
 
 #[test]
