@@ -28,8 +28,11 @@ macro_rules! apis {
 
 apis! {
     AlterConfigs: AlterConfigsRequest,
+    AddOffsetsToTxn: AddOffsetsToTxnRequest,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest,
     ApiVersions: ApiVersionsRequest,
     ConsumerGroupDescribe: ConsumerGroupDescribeRequest,
+    ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest,
     CreatePartitions: CreatePartitionsRequest,
     CreateTopics: CreateTopicsRequest,
     DeleteGroups: DeleteGroupsRequest,
@@ -39,6 +42,8 @@ apis! {
     DescribeConfigs: DescribeConfigsRequest,
     DescribeGroups: DescribeGroupsRequest,
     DescribeTopicPartitions: DescribeTopicPartitionsRequest,
+    DescribeTransactions: DescribeTransactionsRequest,
+    EndTxn: EndTxnRequest,
     Fetch: FetchRequest,
     FindCoordinator: FindCoordinatorRequest,
     Heartbeat: HeartbeatRequest,
@@ -48,6 +53,7 @@ apis! {
     LeaveGroup: LeaveGroupRequest,
     ListGroups: ListGroupsRequest,
     ListOffsets: ListOffsetsRequest,
+    ListTransactions: ListTransactionsRequest,
     Metadata: MetadataRequest,
     OffsetCommit: OffsetCommitRequest,
     OffsetDelete: OffsetDeleteRequest,
@@ -55,4 +61,5 @@ apis! {
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest,
     Produce: ProduceRequest,
     SyncGroup: SyncGroupRequest,
+    TxnOffsetCommit: TxnOffsetCommitRequest,
 }

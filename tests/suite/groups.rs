@@ -199,7 +199,7 @@ async fn revocation_waits_for_the_lent_record_and_delivers_none_after_it() {
     eventually(async || scene.member_count().await == 2).await;
     let beats = scene.bed.proxy.requests::<HeartbeatRequest>().len();
     eventually(async || scene.bed.proxy.requests::<HeartbeatRequest>().len() > beats + 3).await;
-    assert_eq!((diary.0.lock().len(), scene.committed(0).await), (1, None));
+    assert_eq!((scene.committed(0).await, diary.0.lock().len()), (None, 1));
 
     drop(second);
     assert_eq!(take(&mut first, 1).await, [3]);
