@@ -175,23 +175,57 @@ async fn answer_that_lists_no_brokers_is_not_believed() {
     do_the_main_job(&bed, &kafka).await;
 }
 
+/// Has the next metadata answer advertise only a broker that can't be reached.
+fn advertise_a_dead_broker(bed: &Testbed) -> Address {
+    let dead = Address::new("127.0.0.1", 1);
+    bed.proxy.take_down(Some(dead.clone()));
+    let broker = MetadataResponseBroker::default()
+        .with_node_id(1.into())
+        .with_host("127.0.0.1".into())
+        .with_port(1);
+    bed.proxy.once::<MetadataRequest>(|_| {
+        Reaction::edit(|answer: &mut MetadataResponse| answer.brokers = vec![broker])
+    });
+    dead
+}
+
+#[tokio::test]
+async fn advertised_address_that_does_not_work_is_named_at_once() {
+    let bed = Testbed::start().await;
+    advertise_a_dead_broker(&bed);
+    let error = bed.proxied().connect().await.unwrap_err().to_string();
+    assert!(error.contains("advertised.listeners") && error.contains("127.0.0.1:1:"), "{error}");
+}
+
 #[tokio::test]
 async fn client_returns_to_the_bootstrap_servers_when_every_known_broker_is_gone() {
     let bed = Testbed::start().await;
-    let gone = Address::new("127.0.0.1", 1);
-    bed.proxy.take_down(Some(gone.clone()));
-    bed.proxy.once::<MetadataRequest>(move |_| {
-        let broker = MetadataResponseBroker::default()
-            .with_node_id(1.into())
-            .with_host("127.0.0.1".into())
-            .with_port(1);
-        Reaction::edit(|answer: &mut MetadataResponse| answer.brokers = vec![broker])
-    });
     let kafka = bed.proxied_client().await;
+    let dead = advertise_a_dead_broker(&bed);
+    kafka.admin().list_topics().await.unwrap();
     bed.proxy.once::<MetadataRequest>(|_| Reaction::Cut);
     kafka.admin().list_topics().await.unwrap();
-    assert!(bed.proxy.connects().contains(&gone));
+    assert!(bed.proxy.connects().contains(&dead));
     do_the_main_job(&bed, &kafka).await;
+}
+
+#[tokio::test]
+async fn consumer_that_makes_no_progress_says_why_and_carries_on() {
+    let bed = Testbed::start().await;
+    let topic = bed.topic(1).await;
+    let kafka = bed.proxied().api_timeout(Duration::from_secs(1)).connect().await.unwrap();
+    let mut consumer = kafka.consumer().subscribe(&topic).build().await.unwrap();
+    consumer.seek(&topic.partition(0), 0).await.unwrap();
+    bed.proxy.take_down(None);
+    let error = within(consumer.recv()).await.unwrap_err();
+    assert!(
+        error.is_retriable() && error.to_string().contains("cannot connect to 127.0.0.1"),
+        "{error}"
+    );
+
+    bed.proxy.heal();
+    bed.fill(&topic, 0, 0..1).await;
+    while within(consumer.recv()).await.is_err() {}
 }
 
 #[tokio::test]

@@ -435,6 +435,17 @@ async fn unsubscribing_leaves_the_group_and_the_consumer_can_start_again() {
 }
 
 #[tokio::test]
+async fn cancelled_unsubscribe_ends_before_the_next_assignment_begins() {
+    let scene = Scene::new(1).await;
+    scene.bed.fill(&scene.topic, 0, 0..5).await;
+    let mut consumer = scene.member().build().await.unwrap();
+    take(&mut consumer, 3).await;
+    assert!(futures_util::FutureExt::now_or_never(consumer.unsubscribe()).is_none());
+    consumer.assign([scene.topic.partition(0)]).await.unwrap();
+    assert_eq!(take(&mut consumer, 1).await, [2]);
+}
+
+#[tokio::test]
 async fn close_does_not_wait_for_a_join_that_is_held() {
     let scene = Scene::new(1).await;
     scene.bed.fill(&scene.topic, 0, 0..1).await;

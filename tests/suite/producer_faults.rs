@@ -353,3 +353,17 @@ async fn panicking_callback_does_not_stop_the_producer() {
     producer.enqueue_with(topic.keyless("1"), |_| panic!("on purpose")).await.unwrap();
     assert_eq!(within(producer.send(topic.keyless("2"))).await.unwrap().offset, Some(2));
 }
+
+#[tokio::test]
+async fn connection_that_closes_under_acks_0_makes_the_producer_look_for_the_leader() {
+    let bed = Testbed::start().await;
+    let (topic, producer) = warmed(&bed, |producer| producer.acks(klamm::Acks::None)).await;
+    let lookups = bed.proxy.requests::<MetadataRequest>().len();
+    bed.proxy.once::<ProduceRequest>(|_| Reaction::Cut);
+    let _ = producer.send(topic.keyless("dropped")).await;
+    eventually(async || {
+        producer.send(topic.keyless("v")).await.unwrap();
+        bed.proxy.requests::<MetadataRequest>().len() > lookups
+    })
+    .await;
+}

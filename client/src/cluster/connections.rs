@@ -38,11 +38,18 @@ enum State {
 }
 
 impl Connections {
-    pub(super) fn new(settings: &ClusterSettings, environment: &Environment) -> Self {
+    pub(super) fn new(
+        settings: &ClusterSettings,
+        environment: &Environment,
+        in_flight: usize,
+    ) -> Self {
         let Security::Plaintext = settings.security;
         Self(Arc::new(Shared {
             environment: environment.clone(),
-            options: settings.connection.clone(),
+            options: Options {
+                max_in_flight: settings.connection.max_in_flight.max(in_flight),
+                ..settings.connection.clone()
+            },
             backoff: Backoff::new(
                 settings.reconnect_backoff,
                 settings.max_reconnect_backoff,
@@ -76,6 +83,18 @@ impl Connections {
             }
         };
         opened
+    }
+
+    /// Like [`to`](Self::to), but it waits out a back-off instead of failing at once.
+    pub(crate) async fn after_backoff(&self, address: &Address) -> Result<Connection> {
+        let retry_at = match self.link(address).lock().await.state {
+            State::Failed { retry_at, .. } => Some(retry_at),
+            _ => None,
+        };
+        if let Some(retry_at) = retry_at {
+            tokio::time::sleep_until(retry_at).await;
+        }
+        self.to(address).await
     }
 
     fn link(&self, address: &Address) -> Arc<tokio::sync::Mutex<Link>> {

@@ -38,7 +38,7 @@ impl Coordinator {
 
     /// The same coordinator over a connection that nothing else uses.
     pub(crate) fn on_own_connection(&self) -> Self {
-        Self { connections: self.cluster.own_connections(), ..self.clone() }
+        Self { connections: self.cluster.own_connections(2), ..self.clone() }
     }
 
     pub(crate) fn group(&self) -> &str {

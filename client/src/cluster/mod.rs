@@ -10,6 +10,7 @@ mod coordinator;
 mod metadata;
 mod offsets;
 mod routing;
+mod topic_key;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub(crate) use metadata::{Lookup, Metadata, NodeId, Route, TopicMetadata, TopicR
 pub(crate) use offsets::OffsetQuery;
 use parking_lot::Mutex;
 pub(crate) use routing::PerPartition;
+pub(crate) use topic_key::TopicKey;
 
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
@@ -48,13 +50,14 @@ struct Shared {
 impl Cluster {
     pub(crate) async fn connect(settings: Settings, environment: Environment) -> Result<Self> {
         let cluster = Self(Arc::new(Shared {
-            connections: Connections::new(&settings.cluster, &environment),
+            connections: Connections::new(&settings.cluster, &environment, 0),
             metadata: Mutex::default(),
             favourite: Mutex::default(),
             settings,
             environment,
         }));
         cluster.refresh(&Lookup::Existing(Vec::new())).await?;
+        cluster.reach_an_advertised_broker().await?;
         Ok(cluster)
     }
 
@@ -119,9 +122,10 @@ impl Cluster {
         &self.0.connections
     }
 
-    /// A fresh set of connections, for a user whose requests would hold up others'.
-    pub(crate) fn own_connections(&self) -> Connections {
-        Connections::new(&self.settings().cluster, self.environment())
+    /// A fresh set of connections, for a user whose requests would hold up others', and who has up
+    /// to `in_flight` of them on each.
+    pub(crate) fn own_connections(&self, in_flight: usize) -> Connections {
+        Connections::new(&self.settings().cluster, self.environment(), in_flight)
     }
 
     pub(crate) fn backoff(&self) -> Backoff {

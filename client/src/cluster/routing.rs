@@ -47,11 +47,35 @@ impl Cluster {
     where
         F: Future<Output = Result<T>>,
     {
+        self.ask_in_turn(self.candidates(), ask).await
+    }
+
+    /// Catches a broker that is reached at one address and advertises another that doesn't work,
+    /// as in many a container, before every later request waits on that.
+    pub(super) async fn reach_an_advertised_broker(&self) -> Result<()> {
+        let metadata = self.metadata();
+        let advertised = self
+            .candidates()
+            .into_iter()
+            .filter(|address| metadata.brokers.values().any(|b| b == address));
+        self.ask_in_turn(advertised.collect(), |_| async { Ok(()) }).await.map_err(|error| {
+            error.context("the cluster answered, but no address that its brokers advertise works (see advertised.listeners)")
+        })
+    }
+
+    async fn ask_in_turn<T, F>(
+        &self,
+        candidates: Vec<Address>,
+        ask: impl Fn(Connection) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let attempt = |address: Address| {
             let ask = &ask;
             async move { Ok((ask(self.connections().to(&address).await?).await?, address)) }
         };
-        let mut candidates = self.candidates().into_iter();
+        let mut candidates = candidates.into_iter();
         let mut attempts = FuturesUnordered::new();
         let mut failures: Vec<Error> = Vec::new();
         loop {

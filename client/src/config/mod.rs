@@ -121,7 +121,7 @@ impl Default for ProducerSettings {
             batch_size: 256 << 10,
             linger: None,
             buffer_memory: 32 << 20,
-            max_request_size: 1 << 20,
+            max_request_size: 4 << 20,
             max_block: Duration::from_secs(60),
             delivery_timeout: Duration::from_secs(120),
             retries: u32::MAX,
@@ -208,7 +208,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) fetch_max_bytes: usize,
     pub(crate) fetch_max_wait: Duration,
     pub(crate) max_partition_fetch_bytes: usize,
-    pub(crate) fetch_buffer_bytes: usize,
+    /// `None` makes room for two fetches.
+    pub(crate) fetch_buffer_bytes: Option<usize>,
     pub(crate) max_inflated_batch_bytes: usize,
     pub(crate) exclude_internal_topics: bool,
 }
@@ -233,7 +234,7 @@ impl Default for ConsumerSettings {
             fetch_max_bytes: 8 << 20,
             fetch_max_wait: Duration::from_millis(500),
             max_partition_fetch_bytes: 1 << 20,
-            fetch_buffer_bytes: 16 << 20,
+            fetch_buffer_bytes: None,
             max_inflated_batch_bytes: 256 << 20,
             exclude_internal_topics: true,
         }
@@ -241,6 +242,10 @@ impl Default for ConsumerSettings {
 }
 
 impl ConsumerSettings {
+    pub(crate) fn fetch_buffer_bytes_or_default(&self) -> usize {
+        self.fetch_buffer_bytes.unwrap_or(self.fetch_max_bytes.saturating_mul(2))
+    }
+
     pub(crate) fn heartbeat_interval_or_default(&self) -> Duration {
         self.heartbeat_interval.unwrap_or((self.session_timeout / 3).min(Duration::from_secs(1)))
     }
@@ -259,12 +264,17 @@ impl ConsumerSettings {
             self.heartbeat_interval_or_default() < self.session_timeout,
             "heartbeat.interval.ms must be less than session.timeout.ms",
         )?;
+        require(self.fetch_buffer_bytes != Some(0), "fetch.buffer.bytes must not be 0")?;
+        require(
+            self.fetch_min_bytes
+                <= self.fetch_max_bytes.min(self.fetch_buffer_bytes_or_default().div_ceil(2)),
+            "fetch.min.bytes must be within fetch.max.bytes, and within half of fetch.buffer.bytes",
+        )?;
         require_sizes(&[
             ("max.poll.records", self.max_poll_records),
             ("max.unfinished.records", self.max_unfinished_records),
             ("fetch.max.bytes", self.fetch_max_bytes),
             ("max.partition.fetch.bytes", self.max_partition_fetch_bytes),
-            ("fetch.buffer.bytes", self.fetch_buffer_bytes),
             ("max.inflated.batch.bytes", self.max_inflated_batch_bytes),
         ])
     }

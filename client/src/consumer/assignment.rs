@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::decoder::{Chunk, Reach};
 use super::partition::{Activity, Course, Need, Partition, ResetCause};
 use super::run::{Receipts, Run};
-use crate::cluster::{Backoff, CommittedOffset};
+use crate::cluster::CommittedOffset;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Offsets;
 use crate::topic::TopicPartition;
@@ -25,7 +25,9 @@ pub(super) struct Assignment {
     /// The run that the consumer's handle is delivering from.
     hold: Option<Hold>,
     has_group: bool,
-    backoff: Backoff,
+    /// How long a partition may fail in passing ways before the program is told.
+    patience: Duration,
+    stall: Option<Error>,
     counter: u64,
 }
 
@@ -63,14 +65,15 @@ struct Hold {
 }
 
 impl Assignment {
-    pub(super) fn new(has_group: bool, backoff: Backoff) -> Self {
+    pub(super) fn new(has_group: bool, patience: Duration) -> Self {
         Self {
             partitions: BTreeMap::new(),
             ready: VecDeque::new(),
             buffered_bytes: 0,
             hold: None,
             has_group,
-            backoff,
+            patience,
+            stall: None,
             counter: 0,
         }
     }
@@ -105,9 +108,7 @@ impl Assignment {
     /// Adds a partition, unless it is there already.
     pub(super) fn add(&mut self, name: TopicPartition) -> &mut Partition {
         let course = Course(self.count());
-        self.partitions
-            .entry(name)
-            .or_insert_with(|| Partition::new(course, self.has_group, self.backoff.clone()))
+        self.partitions.entry(name).or_insert_with(|| Partition::new(course, self.has_group))
     }
 
     pub(super) fn remove(&mut self, names: &[TopicPartition]) {
@@ -134,8 +135,7 @@ impl Assignment {
 
     pub(super) fn seek(&mut self, offsets: &BTreeMap<TopicPartition, i64>) {
         self.change_course(offsets.keys(), |name, partition| {
-            partition.start_at(offsets[name].into());
-            partition.topic_id = klamm_protocol::Uuid::nil();
+            partition.seek(offsets[name]);
             true
         });
     }
@@ -146,14 +146,18 @@ impl Assignment {
         names: impl IntoIterator<Item = &'a TopicPartition>,
         mut change: impl FnMut(&TopicPartition, &mut Partition) -> bool,
     ) {
-        let course = Course(self.count());
+        let (course, mut has_stale_items) = (Course(self.count()), false);
         for name in names {
             if let Some(partition) = self.partitions.get_mut(name)
                 && change(name, partition)
             {
                 partition.rewind(course);
+                has_stale_items |= std::mem::take(&mut partition.ready_items) > 0;
                 self.hold.iter_mut().for_each(|hold| hold.is_withdrawn |= hold.partition == *name);
             }
+        }
+        if !has_stale_items {
+            return;
         }
         let is_current = |ticket: &Ticket| {
             self.partitions.get(&ticket.partition).is_some_and(|p| p.course == ticket.course)
@@ -197,28 +201,27 @@ impl Assignment {
             return self.start(ticket, offset.into());
         };
         partition.need = Need::RecordsAt(offset);
-        self.ready.push_back((ticket, Item::Skipped(error, offset)));
+        self.make_ready(ticket, Item::Skipped(error, offset));
     }
 
     fn start(&mut self, ticket: Ticket, start: CommittedOffset) {
         let Some(partition) = self.current(&ticket) else { return };
         let offset = start.offset;
         partition.start_at(start);
-        self.ready.push_back((ticket, Item::Started(offset)));
+        self.make_ready(ticket, Item::Started(offset));
     }
 
     pub(super) fn on_fetched(&mut self, ticket: Ticket, fetched: Option<(Box<Chunk>, Reach)>) {
         let served = self.count();
         let Some(partition) = self.answered(&ticket) else { return };
-        partition.backoff.reset();
+        partition.failing_since = None;
         let Some((chunk, reach)) = fetched else { return };
         partition.served = served;
         match reach {
             Reach::To(offset) => partition.need = Need::RecordsAt(offset),
             Reach::Damage => partition.activity = Activity::Reporting,
         }
-        self.buffered_bytes += chunk.size();
-        self.ready.push_back((ticket, Item::Chunk(chunk)));
+        self.make_ready(ticket, Item::Chunk(chunk));
     }
 
     pub(super) fn on_out_of_range(&mut self, ticket: &Ticket, offset: i64) {
@@ -227,18 +230,46 @@ impl Assignment {
         }
     }
 
-    /// Tries again later, after telling the program if the error is one that won't pass.
-    pub(super) fn on_failure(&mut self, ticket: Ticket, error: Error, now: Instant) {
+    /// Tries again at `retry_at`. The program is told of an error that won't pass, or has not.
+    pub(super) fn on_failure(
+        &mut self,
+        ticket: Ticket,
+        error: Error,
+        now: Instant,
+        retry_at: Instant,
+    ) {
+        let patience = self.patience;
         let Some(partition) = self.answered(&ticket) else { return };
-        // A topic that stays unknown is reported once, not for each of its partitions.
-        if error.is_retriable() || error.kind() == ErrorKind::UnknownTopic {
-            tracing::debug!(partition = %ticket.partition, %error, "will try again");
-            partition.rest(now);
-        } else {
-            partition.activity = Activity::Reporting;
-            let error = error.in_partition(&ticket.partition);
-            self.ready.push_back((ticket, Item::Failed(error)));
+        let error = error.in_partition(&ticket.partition);
+        partition.activity = Activity::RestingUntil(retry_at);
+        match error.kind() {
+            // That is reported once for the topic, not for each of its partitions.
+            ErrorKind::UnknownTopic => {}
+            _ if !error.is_retriable() => {
+                partition.activity = Activity::Reporting;
+                self.make_ready(ticket, Item::Failed(error));
+            }
+            _ if partition.is_stalled(now, patience) => {
+                self.stall = Some(error.context(format_args!(
+                    "{} has made no progress for {patience:?}",
+                    ticket.partition
+                )));
+            }
+            _ => {}
         }
+    }
+
+    /// Why some partition has stood still for long, if that is news.
+    pub(super) fn take_stall(&mut self) -> Option<Error> {
+        self.stall.take()
+    }
+
+    fn make_ready(&mut self, ticket: Ticket, item: Item) {
+        if let Some(partition) = self.current(&ticket) {
+            partition.ready_items += 1;
+        }
+        self.buffered_bytes += item.size();
+        self.ready.push_back((ticket, item));
     }
 
     /// The oldest thing that is ready. A chunk is decoded outside the lock, and then given back.
@@ -256,10 +287,13 @@ impl Assignment {
         }
         let (ticket, item) = self.ready.pop_front()?;
         self.buffered_bytes -= item.size();
+        let partition = self.current(&ticket)?;
+        partition.ready_items -= 1;
         Some(match item {
             Item::Chunk(chunk) => Next::Chunk(ticket, chunk),
             Item::Started(offset) => Next::Started(ticket.partition, offset),
             Item::Skipped(error, offset) => {
+                partition.confirm_jump();
                 self.lend(&ticket, Receipts::from_iter([]), offset, None);
                 Next::Error(error)
             }
@@ -282,8 +316,8 @@ impl Assignment {
             is_idle: false,
         });
         if !chunk.is_exhausted() {
-            self.buffered_bytes += chunk.size();
-            self.ready.push_front((ticket, Item::Chunk(chunk)));
+            self.make_ready(ticket, Item::Chunk(chunk));
+            self.ready.rotate_right(1);
         }
         true
     }

@@ -109,7 +109,8 @@ impl ConsumerBuilder {
         fetch_max_bytes(usize) => consumer.fetch_max_bytes;
         /// The same for each partition (`max.partition.fetch.bytes`). Default: 1 MiB.
         max_partition_fetch_bytes(usize) => consumer.max_partition_fetch_bytes;
-        /// The most bytes fetched ahead, over all brokers (`fetch.buffer.bytes`). Default: 16 MiB.
+        /// The most bytes fetched ahead, over all brokers (`fetch.buffer.bytes`). Fetches shrink
+        /// to fit in half of it. Default: twice `fetch.max.bytes`.
         fetch_buffer_bytes(usize) => consumer.fetch_buffer_bytes;
     }
 
@@ -171,8 +172,13 @@ impl ConsumerBuilder {
             fetcher.abort();
         });
 
-        let mut consumer =
-            Consumer { reader: Reader::new(shared.clone()), shared, member, is_subscribed: false };
+        let mut consumer = Consumer {
+            reader: Reader::new(shared.clone()),
+            shared,
+            member,
+            is_subscribed: false,
+            unfinished_command: None,
+        };
         match pattern {
             Some(pattern) => consumer.subscribe_matching(&pattern).await?,
             None if !topics.is_empty() => consumer.subscribe(topics).await?,

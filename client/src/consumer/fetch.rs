@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use klamm_protocol::ResponseError;
 use klamm_protocol::connection::Connection;
 use klamm_protocol::messages::fetch_request::{FetchPartition, FetchRequest, FetchTopic};
 use klamm_protocol::messages::fetch_response::{FetchResponse, PartitionData};
-use klamm_protocol::{ResponseError, Uuid};
 
 use super::assignment::Ticket;
 use super::decoder::{Chunk, Reach};
-use crate::cluster::Route;
+use crate::cluster::{Route, TopicKey};
 use crate::config::{ConsumerSettings, Isolation, wire_ms, wire_size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::{by_topic, wire_name};
 
 /// The first with record batches and isolation levels.
 const OLDEST_VERSION: i16 = 4;
-const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 /// A partition's part in a fetch.
 #[derive(Debug)]
@@ -40,8 +39,7 @@ pub(super) async fn fetch(
     max_bytes: usize,
     settings: &ConsumerSettings,
 ) -> Result<Vec<Outcome>> {
-    let has_ids = wants.iter().all(|want| !want.route.topic_id.is_nil());
-    let newest = if has_ids { i16::MAX } else { LAST_VERSION_WITH_NAMES };
+    let newest = TopicKey::newest_version(wants.iter().map(|want| want.route.topic_id));
     let version = connection.version::<FetchRequest>(OLDEST_VERSION..=newest)?;
     let response = connection
         .call_held(&request(wants, max_bytes, settings), version, settings.fetch_max_wait)
@@ -79,13 +77,7 @@ fn outcomes(
     wants: &[Want],
     isolation: Isolation,
 ) -> Vec<Outcome> {
-    let key = |name, id, partition| {
-        if version > LAST_VERSION_WITH_NAMES {
-            ("", id, partition)
-        } else {
-            (name, Uuid::nil(), partition)
-        }
-    };
+    let key = |name, id, partition| (TopicKey::new(version, name, id), partition);
     let mut found = BTreeMap::new();
     for topic in &response.responses {
         found.extend(

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::assignment::Ticket;
 use super::fetch::{self, Outcome, Want};
 use super::plan::{InFlight, Plan};
-use super::shared::Shared;
+use super::shared::{Shared, State};
 use crate::cluster::{
     Backoff, CommittedOffsets, Connections, Lookup, NodeId, OffsetQuery, PerPartition, TopicResults,
 };
@@ -22,6 +22,8 @@ pub(super) struct Fetcher {
     in_flight: InFlight,
     is_refreshing: bool,
     refresh_backoff: Backoff,
+    /// One for each leader, and one for lookups, so that partitions which fail together rest together.
+    backoffs: BTreeMap<Option<NodeId>, Backoff>,
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
@@ -35,9 +37,10 @@ enum Event {
 impl Fetcher {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         Self {
-            connections: shared.cluster.own_connections(),
+            connections: shared.cluster.own_connections(1),
             in_flight: InFlight::new(),
             is_refreshing: false,
+            backoffs: BTreeMap::new(),
             refresh_backoff: shared.cluster.backoff(),
             pending: FuturesUnordered::new(),
             shared,
@@ -139,34 +142,28 @@ impl Fetcher {
     fn handle(&mut self, event: Event) {
         let now = Instant::now();
         match event {
-            Event::Committed(tickets, offsets) => self.shared.update(|state| {
-                for ticket in tickets {
-                    match offsets
-                        .as_ref()
-                        .map(|offsets| offsets.get(&ticket.partition).cloned().flatten())
-                    {
-                        Ok(committed) => state.assignment.on_committed(ticket, committed),
-                        Err(error) => state.assignment.on_failure(ticket, error.clone(), now),
+            Event::Committed(tickets, offsets) => {
+                let retry_at = self.retry_at(None, offsets.is_err(), now);
+                self.shared.update(|State { assignment, .. }| {
+                    for ticket in tickets {
+                        match offsets
+                            .as_ref()
+                            .map(|offsets| offsets.get(&ticket.partition).cloned().flatten())
+                        {
+                            Ok(committed) => assignment.on_committed(ticket, committed),
+                            Err(error) => {
+                                assignment.on_failure(ticket, error.clone(), now, retry_at)
+                            }
+                        }
                     }
-                }
-            }),
-            Event::Reset(tickets, mut offsets) => self.shared.update(|state| {
-                for ticket in tickets {
-                    let offset = offsets.remove(&ticket.partition).and_then(Result::transpose);
-                    match offset.unwrap_or_else(|| {
-                        Err(Error::new(ErrorKind::Connection, "the leader gave no offset"))
-                    }) {
-                        Ok(offset) => state.assignment.on_reset(ticket, offset),
-                        Err(error) => state.assignment.on_failure(ticket, error, now),
-                    }
-                }
-            }),
-            Event::Fetched(leader, wants, outcomes) => {
-                self.in_flight.remove(&leader);
-                let outcomes = outcomes.unwrap_or_else(|error| {
-                    wants.iter().map(|_| Outcome::Failed(error.clone())).collect()
                 });
-                self.on_fetched(wants, outcomes, now);
+            }
+            Event::Reset(tickets, offsets) => self.on_reset(tickets, offsets, now),
+            Event::Fetched(leader, wants, outcomes) => {
+                let failed =
+                    |error: Error| wants.iter().map(|_| Outcome::Failed(error.clone())).collect();
+                let outcomes = outcomes.unwrap_or_else(failed);
+                self.on_fetched(leader, wants, outcomes, now);
             }
             Event::Refreshed(topics) => {
                 self.is_refreshing = false;
@@ -177,20 +174,64 @@ impl Fetcher {
         }
     }
 
-    fn on_fetched(&mut self, wants: Vec<Want>, outcomes: Vec<Outcome>, now: Instant) {
-        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_))) {
+    fn on_reset(
+        &mut self,
+        tickets: Vec<Ticket>,
+        mut offsets: PerPartition<Option<i64>>,
+        now: Instant,
+    ) {
+        let retry_at =
+            self.retry_at(None, offsets.values().any(|offset| !matches!(offset, Ok(Some(_)))), now);
+        let none = || Err(Error::new(ErrorKind::Connection, "the leader gave no offset"));
+        self.shared.update(|State { assignment, .. }| {
+            for ticket in tickets {
+                match offsets
+                    .remove(&ticket.partition)
+                    .and_then(Result::transpose)
+                    .unwrap_or_else(none)
+                {
+                    Ok(offset) => assignment.on_reset(ticket, offset),
+                    Err(error) => assignment.on_failure(ticket, error, now, retry_at),
+                }
+            }
+        });
+    }
+
+    fn on_fetched(
+        &mut self,
+        leader: NodeId,
+        wants: Vec<Want>,
+        outcomes: Vec<Outcome>,
+        now: Instant,
+    ) {
+        self.in_flight.remove(&leader);
+        let has_failed = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_)));
+        if has_failed {
             self.refresh();
         } else if !self.is_refreshing {
             self.refresh_backoff.reset();
         }
-        self.shared.update(|state| {
+        let retry_at = self.retry_at(Some(leader), has_failed, now);
+        self.shared.update(|State { assignment, .. }| {
             for (Want { ticket, offset, .. }, outcome) in wants.into_iter().zip(outcomes) {
                 match outcome {
-                    Outcome::Fetched(fetched) => state.assignment.on_fetched(ticket, fetched),
-                    Outcome::Failed(error) => state.assignment.on_failure(ticket, error, now),
-                    Outcome::OutOfRange => state.assignment.on_out_of_range(&ticket, offset),
+                    Outcome::Fetched(fetched) => assignment.on_fetched(ticket, fetched),
+                    Outcome::Failed(error) => assignment.on_failure(ticket, error, now, retry_at),
+                    Outcome::OutOfRange => assignment.on_out_of_range(&ticket, offset),
                 }
             }
         });
+    }
+
+    fn retry_at(&mut self, leader: Option<NodeId>, has_failed: bool, now: Instant) -> Instant {
+        if !has_failed {
+            self.backoffs.remove(&leader);
+            return now;
+        }
+        now + self
+            .backoffs
+            .entry(leader)
+            .or_insert_with(|| self.shared.cluster.backoff())
+            .next_pause()
     }
 }

@@ -24,7 +24,8 @@ use crate::topic::TopicPartition;
 
 #[derive(Debug)]
 pub(super) enum Command {
-    Subscribe(Subscription, PartitionCounts),
+    /// The reply comes once partitions that are no longer wanted deliver no more.
+    Subscribe(Subscription, PartitionCounts, oneshot::Sender<Result<()>>),
     /// Give up every partition, leave the group, and reply with how the last commit went.
     Unsubscribe(oneshot::Sender<Result<()>>),
 }
@@ -78,6 +79,7 @@ impl Member {
             membership: Membership::new(
                 &shared.settings,
                 is_cooperative,
+                shared.cluster.settings().cluster.api_timeout,
                 shared.cluster.backoff(),
                 now,
             ),
@@ -121,10 +123,12 @@ impl Member {
         let now = Instant::now();
         self.lookup = None;
         match command {
-            Command::Subscribe(subscription, counts) => {
+            Command::Subscribe(subscription, counts, reply) => {
                 self.watch = Some(Watch::new(&self.shared.cluster, subscription, counts, now));
                 self.pulse.1 = now;
                 self.follow_topics();
+                self.work(now);
+                let _ = reply.send(Ok(()));
             }
             Command::Unsubscribe(reply) => {
                 if self.watch.take().is_none() || self.requests.is_none() {
@@ -163,10 +167,14 @@ impl Member {
             Action::Sync(round) => {
                 self.round = Some(requests.sync(round).map(Event::Synced).boxed())
             }
-            Action::Heartbeat(seat) => self.pending.push(Box::pin(async move {
-                let answer = requests.heartbeat(&seat).await;
-                Event::Heartbeat(seat, answer)
-            })),
+            Action::Heartbeat(seat) => {
+                let requests =
+                    if self.round.is_some() { requests.beside_the_round() } else { requests };
+                self.pending.push(Box::pin(async move {
+                    let answer = requests.heartbeat(&seat).await;
+                    Event::Heartbeat(seat, answer)
+                }));
+            }
             Action::Leave(seat) => self.pending.push(Box::pin(async move {
                 if let Err(error) = requests.leave(seat).await {
                     tracing::debug!(%error, "the group will notice at the session timeout");

@@ -55,6 +55,8 @@ pub struct Consumer {
     reader: Reader,
     member: mpsc::Sender<Command>,
     is_subscribed: bool,
+    /// The outcome of a command whose caller has given up, which comes before any later one.
+    unfinished_command: Option<oneshot::Receiver<Result<()>>>,
 }
 
 impl Consumer {
@@ -120,6 +122,7 @@ impl Consumer {
     }
 
     async fn subscribe_to(&mut self, subscription: Subscription) -> Result<()> {
+        self.finish_command().await?;
         if !self.is_subscribed && !self.assignment().is_empty() {
             return Err(Error::new(
                 ErrorKind::Usage,
@@ -127,9 +130,26 @@ impl Consumer {
             ));
         }
         let counts = subscription.first_counts(&self.shared.cluster).await?;
-        self.member.send(Command::Subscribe(subscription, counts)).await.map_err(|_| closed())?;
         self.is_subscribed = true;
-        Ok(())
+        self.command(|reply| Command::Subscribe(subscription, counts, reply)).await
+    }
+
+    /// The channel has room, since each command is finished before the next.
+    async fn command(
+        &mut self,
+        command: impl FnOnce(oneshot::Sender<Result<()>>) -> Command,
+    ) -> Result<()> {
+        let (reply, outcome) = oneshot::channel();
+        self.member.try_send(command(reply)).map_err(|_| closed())?;
+        self.unfinished_command = Some(outcome);
+        self.finish_command().await
+    }
+
+    async fn finish_command(&mut self) -> Result<()> {
+        let Some(outcome) = &mut self.unfinished_command else { return Ok(()) };
+        let outcome = outcome.await.unwrap_or_else(|_| Err(closed()));
+        self.unfinished_command = None;
+        outcome
     }
 
     /// Reads exactly `partitions`, which must exist, without joining the group. Those that it had
@@ -138,6 +158,7 @@ impl Consumer {
         &mut self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Result<()> {
+        self.finish_command().await?;
         if self.is_subscribed {
             return Err(Error::new(
                 ErrorKind::Usage,
@@ -174,13 +195,11 @@ impl Consumer {
     /// Gives up every partition and leaves the group, within `close.timeout.ms`. If commits are
     /// automatic, it first commits what is finished, which the records lent last are not.
     pub async fn unsubscribe(&mut self) -> Result<()> {
-        let slot = self.member.reserve().await.map_err(|_| closed())?;
-        let (reply, outcome) = oneshot::channel();
+        let earlier = self.finish_command().await;
         self.shared.reassign(|assignment| assignment.freeze_all());
         self.reader.let_go();
-        slot.send(Command::Unsubscribe(reply));
         self.is_subscribed = false;
-        outcome.await.unwrap_or_else(|_| Err(closed()))
+        earlier.and(self.command(Command::Unsubscribe).await)
     }
 
     /// [Unsubscribes](Self::unsubscribe), and returns any failure that the program has not seen.
@@ -189,7 +208,7 @@ impl Consumer {
     /// not handle them. Call [`commit`](Self::commit) first if it has.
     pub async fn close(mut self) -> Result<()> {
         self.unsubscribe().await?;
-        self.shared.lock().failure.take().map_or(Ok(()), Err)
+        self.shared.take_failure()
     }
 
     /// The partitions that it has now, in order.
@@ -247,13 +266,15 @@ impl Consumer {
     /// coordinator has stored it. If it is cancelled, the commit runs on.
     pub async fn commit(&mut self) -> Result<()> {
         let (reply, outcome) = oneshot::channel();
-        let earlier = self.reader.commit(Origin::Awaited(reply));
-        outcome.await.map_or(earlier.clone().and(Err(closed())), |outcome| earlier.and(outcome))
+        self.reader.commit(Origin::Awaited(reply))?;
+        outcome.await.unwrap_or_else(|_| Err(closed()))?;
+        self.shared.take_failure()
     }
 
     /// Like [`commit`](Self::commit), without waiting. A later call returns its failure.
     pub fn commit_in_background(&mut self) -> Result<()> {
-        self.reader.commit(Origin::Background)
+        self.reader.commit(Origin::Background)?;
+        self.shared.take_failure()
     }
 
     /// Commits offsets of the program's choosing, each that of the next record to read, for

@@ -1,10 +1,12 @@
 //! One assigned partition: where it is fetched from next, and whether it may be.
 
+use std::time::Duration;
+
 use klamm_protocol::Uuid;
 use tokio::time::Instant;
 
 use super::ledger::Ledger;
-use crate::cluster::{Backoff, CommittedOffset};
+use crate::cluster::CommittedOffset;
 
 /// Names one course of a partition. A seek, pause or revocation starts another, and every answer
 /// or buffered record that belongs to an earlier one is dropped.
@@ -49,16 +51,22 @@ pub(super) struct Partition {
     pub(super) is_frozen: bool,
     /// Whether it came into being after the consumer subscribed.
     pub(super) is_newborn: bool,
-    /// The topic that its position is in. Nil if unknown.
-    pub(super) topic_id: Uuid,
+    /// The topic that `need` is an offset in. Nil if unknown.
+    topic_id: Uuid,
+    /// The topic that the ledger's offsets are in.
+    delivered_topic_id: Uuid,
+    /// How many of the things that are ready for the program are this partition's.
+    pub(super) ready_items: usize,
+    /// Since when no attempt for it has succeeded.
+    pub(super) failing_since: Option<Instant>,
     /// When it last gave records, by a counter. Those that waited longest go first in a fetch.
     pub(super) served: u64,
-    pub(super) backoff: Backoff,
+
     first_need: Need,
 }
 
 impl Partition {
-    pub(super) fn new(course: Course, has_group: bool, backoff: Backoff) -> Self {
+    pub(super) fn new(course: Course, has_group: bool) -> Self {
         let first_need = if has_group {
             Need::CommittedOffset
         } else {
@@ -74,7 +82,9 @@ impl Partition {
             is_newborn: false,
             topic_id: Uuid::nil(),
             served: 0,
-            backoff,
+            delivered_topic_id: Uuid::nil(),
+            ready_items: 0,
+            failing_since: None,
             first_need,
         }
     }
@@ -84,9 +94,37 @@ impl Partition {
         self.ledger = Some(Ledger::at(start));
     }
 
+    /// Puts it at an offset that the program chose, in whichever topic now has its name.
+    pub(super) fn seek(&mut self, offset: i64) {
+        self.start_at(offset.into());
+        self.delivered_topic_id = Uuid::nil();
+    }
+
+    /// An offset in a topic of the same name and another id would skip or misread records.
+    pub(super) fn notice_topic_id(&mut self, id: Uuid) {
+        if id.is_nil() || id == self.topic_id {
+            return;
+        }
+        match self.need {
+            Need::RecordsAt(offset)
+            | Need::Reset(ResetCause::OutOfRange(offset) | ResetCause::Recreated(offset))
+                if !self.topic_id.is_nil() =>
+            {
+                self.need = Need::Reset(ResetCause::Recreated(offset));
+            }
+            _ => self.delivered_topic_id = id,
+        }
+        self.topic_id = id;
+    }
+
+    /// The program has been told of a jump, so a rewind no longer goes back before it.
+    pub(super) fn confirm_jump(&mut self) {
+        self.delivered_topic_id = self.topic_id;
+    }
+
     /// Starts a new course, just after what has been delivered.
     pub(super) fn rewind(&mut self, course: Course) {
-        self.course = course;
+        (self.course, self.topic_id) = (course, self.delivered_topic_id);
         self.activity = Activity::Idle;
         self.need = self
             .ledger
@@ -104,7 +142,9 @@ impl Partition {
         is_free && !self.is_frozen && !(self.is_paused && self.ledger.is_some())
     }
 
-    pub(super) fn rest(&mut self, now: Instant) {
-        self.activity = Activity::RestingUntil(now + self.backoff.next_pause());
+    /// Notes a failure, and tells whether `patience` has passed without success since that was last so.
+    pub(super) fn is_stalled(&mut self, now: Instant, patience: Duration) -> bool {
+        let is_stalled = now >= *self.failing_since.get_or_insert(now) + patience;
+        self.failing_since.take_if(|_| is_stalled).is_some()
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::assignment::{Assignment, Ticket};
 use super::fetch::Want;
 use super::partition::{Activity, Need, Partition, ResetCause};
-use crate::cluster::{Metadata, NodeId, OffsetQuery, Route};
+use crate::cluster::{Metadata, NodeId, OffsetQuery};
 use crate::config::{ConsumerSettings, OffsetReset};
 use crate::error::{Error, ErrorKind};
 use crate::topic::TopicPartition;
@@ -39,12 +39,11 @@ impl Plan {
         settings: &ConsumerSettings,
         now: Instant,
     ) -> Self {
-        let mut plan = Self::default();
-        let mut free_bytes = settings
-            .fetch_buffer_bytes
+        let (mut plan, buffer_bytes) = (Self::default(), settings.fetch_buffer_bytes_or_default());
+        let mut free_bytes = buffer_bytes
             .saturating_sub(assignment.buffered_bytes() + in_flight.values().sum::<usize>());
         let mut by_leader = BTreeMap::<NodeId, Vec<(&mut Partition, Want)>>::new();
-        let mut stuck = Vec::new();
+        let mut failed = Vec::new();
         for (name, partition) in assignment.partitions_mut() {
             if !partition.is_due(now) {
                 if let Activity::RestingUntil(until) = partition.activity
@@ -54,11 +53,18 @@ impl Plan {
                 }
                 continue;
             }
-            let Ok(route) = metadata.route(name) else {
-                plan.lacks_route = true;
-                continue;
+            let route = match metadata.route(name) {
+                Ok(route) => route,
+                Err(error) => {
+                    plan.lacks_route = true;
+                    failed.push((
+                        Ticket { partition: name.clone(), course: partition.course },
+                        error,
+                    ));
+                    continue;
+                }
             };
-            notice_recreation(partition, route);
+            partition.notice_topic_id(route.topic_id);
             let ticket = || Ticket { partition: name.clone(), course: partition.course };
             match partition.need {
                 Need::RecordsAt(_) if in_flight.contains_key(&route.leader) => continue,
@@ -71,7 +77,7 @@ impl Plan {
                 Need::Reset(cause) => {
                     match reset_query(name, cause, partition.is_newborn, settings.offset_reset) {
                         Ok(query) => plan.resets.push((ticket(), query)),
-                        Err(error) => stuck.push((ticket(), error)),
+                        Err(error) => failed.push((ticket(), error)),
                     }
                 }
             }
@@ -80,8 +86,7 @@ impl Plan {
 
         // Half the buffer is for fetches in flight, so that the other half can be read meanwhile.
         let leaders = (by_leader.len() + in_flight.len()).max(1);
-        plan.fetch_bytes =
-            (settings.fetch_buffer_bytes / 2 / leaders).clamp(1, settings.fetch_max_bytes);
+        plan.fetch_bytes = (buffer_bytes / 2 / leaders).clamp(1, settings.fetch_max_bytes);
         let mut leaders: Vec<_> = by_leader.into_iter().collect();
         leaders.sort_by_cached_key(|(_, wants)| {
             wants.iter().map(|(partition, _)| partition.served).max()
@@ -97,20 +102,10 @@ impl Plan {
             wants.iter_mut().for_each(|(partition, _)| partition.activity = Activity::Asking);
             plan.fetches.push((leader, wants.into_iter().map(|(_, want)| want).collect()));
         }
-        stuck.into_iter().for_each(|(ticket, error)| assignment.on_failure(ticket, error, now));
+        failed
+            .into_iter()
+            .for_each(|(ticket, error)| assignment.on_failure(ticket, error, now, now));
         plan
-    }
-}
-
-/// An offset in a topic of the same name and another id would skip or misread records.
-fn notice_recreation(partition: &mut Partition, route: Route) {
-    let known = std::mem::replace(&mut partition.topic_id, route.topic_id);
-    if let Need::RecordsAt(offset) | Need::Reset(ResetCause::OutOfRange(offset)) = partition.need
-        && known != route.topic_id
-        && !known.is_nil()
-        && !route.topic_id.is_nil()
-    {
-        partition.need = Need::Reset(ResetCause::Recreated(offset));
     }
 }
 

@@ -90,7 +90,7 @@ impl Reader {
         if had_lent && state.assignment.is_hold_lost() {
             return Err(Error::not_assigned(&self.run.partition).context("cannot commit offsets"));
         }
-        state.failure.take().map_or(Ok(()), Err)
+        Ok(())
     }
 
     /// Lets go of the run without finishing what was lent.

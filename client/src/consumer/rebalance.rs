@@ -72,6 +72,14 @@ impl Rebalance {
         self.shared.seek([(partition.clone(), position.into())].into()).await
     }
 
+    /// Moves several partitions, with one request to each broker.
+    pub async fn seek_each(
+        &self,
+        positions: impl IntoIterator<Item = (TopicPartition, Position)>,
+    ) -> Result<()> {
+        self.shared.seek(positions.into_iter().collect()).await
+    }
+
     /// Commits what the program has finished in these partitions.
     pub async fn commit(&self) -> Result<()> {
         self.shared.commit(|assignment| Ok(self.finished(assignment))).await
@@ -119,9 +127,13 @@ impl Rebalance {
         }
     }
 
-    /// Stops delivery, waits for the program to finish what it was lent, commits, and lets go.
-    pub(super) async fn give_up(self) -> Result<()> {
+    /// Stops delivery at once. The future waits for what is lent, commits, and lets go.
+    pub(super) fn give_up(self) -> impl Future<Output = Result<()>> + Send {
         self.shared.reassign(|assignment| assignment.set_frozen(&self.partitions, true));
+        self.let_go()
+    }
+
+    async fn let_go(self) -> Result<()> {
         if !self.wait_for_program().await {
             self.tell(Handover::Lost).await;
             return Ok(());

@@ -92,7 +92,8 @@ impl<'a> RecordRef<'a> {
         self.headers().filter(|header| header.key == key.as_bytes()).last()?.value
     }
 
-    /// The same record, to keep. It shares the memory of the fetch that brought it.
+    /// The same record, to keep. It shares the memory of the fetch that brought it, and is
+    /// finished when the lent one is.
     #[inline]
     pub fn to_raw(&self) -> RawRecord {
         RawRecord { run: self.run.clone(), index: self.index }

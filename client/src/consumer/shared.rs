@@ -64,7 +64,10 @@ impl Shared {
         interceptors: Interceptors,
     ) -> Self {
         let state = State {
-            assignment: Assignment::new(settings.group.is_some(), cluster.backoff()),
+            assignment: Assignment::new(
+                settings.group.is_some(),
+                cluster.settings().cluster.api_timeout,
+            ),
             commits: CommitQueue::new(cluster.settings().cluster.api_timeout, cluster.backoff()),
             failure: None,
             is_fetcher_starved: false,
@@ -94,7 +97,8 @@ impl Shared {
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.lock();
         let outcome = change(&mut state);
-        state.failure = state.commits.take_unseen().or(state.failure.take());
+        state.failure =
+            state.commits.take_unseen().or(state.failure.take()).or(state.assignment.take_stall());
         if state.failure.is_some() || state.assignment.is_hold_withdrawn() {
             self.attention.store(true, Ordering::Relaxed);
         }
@@ -131,6 +135,10 @@ impl Shared {
         if let Err(error) = outcome {
             self.update(|state| state.failure = Some(error));
         }
+    }
+
+    pub(super) fn take_failure(&self) -> Result<()> {
+        self.lock().failure.take().map_or(Ok(()), Err)
     }
 
     pub(super) fn coordinator(&self) -> Result<&Coordinator> {

@@ -7,19 +7,19 @@ use crate::codec::Deserializer;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::topic::Topic;
 
-/// The outcome of decoding a record with the codecs `K` and `V`.
-type Decoded<K, V> =
-    Result<Record<<K as Deserializer>::Output, <V as Deserializer>::Output>, DecodeError>;
+/// The outcome of decoding an `R` with the codecs `K` and `V`.
+type Decoded<K, V, R> =
+    Result<Record<<K as Deserializer>::Output, <V as Deserializer>::Output, R>, DecodeError>;
 
-/// A record with its key and value decoded.
+/// A record with its key and value decoded. It is owned, unless `R` is a lent [`RecordRef`].
 #[derive(Debug, Clone)]
-pub struct Record<K, V> {
+pub struct Record<K, V, R = RawRecord> {
     key: K,
     value: V,
-    raw: RawRecord,
+    raw: R,
 }
 
-impl<K, V> Record<K, V> {
+impl<K, V, R> Record<K, V, R> {
     /// Its key.
     pub fn key(&self) -> &K {
         &self.key
@@ -30,6 +30,18 @@ impl<K, V> Record<K, V> {
         &self.value
     }
 
+    /// Its value alone, which keeps no fetched memory alive unless its codec shares it.
+    pub fn into_value(self) -> V {
+        self.value
+    }
+
+    /// Its key, its value, and the record as it was fetched.
+    pub fn into_parts(self) -> (K, V, R) {
+        (self.key, self.value, self.raw)
+    }
+}
+
+impl<K, V> Record<K, V> {
     record_methods!();
 
     /// The record as it was fetched.
@@ -37,43 +49,45 @@ impl<K, V> Record<K, V> {
         self.raw.view()
     }
 
-    /// Its value alone, which keeps no fetched memory alive unless its codec shares it.
-    pub fn into_value(self) -> V {
-        self.value
-    }
-
-    /// Its key, its value, and the record as it was fetched.
-    pub fn into_parts(self) -> (K, V, RawRecord) {
-        (self.key, self.value, self.raw)
-    }
-
-    /// Marks it finished, so that commits may pass it. Only owned records need this.
+    /// Marks it finished, so that commits may pass it. Dropping it does not.
     pub fn done(self) {
         self.raw.done();
     }
 }
 
-impl RawRecord {
-    /// Decodes its key and value with `topic`'s codecs.
-    #[inline]
-    pub fn decode<K: Deserializer, V: Deserializer>(self, topic: &Topic<K, V>) -> Decoded<K, V> {
-        let view = self.view();
-        let key = match topic.key_codec.deserialize_shared(view.key(), view.buffer()) {
-            Ok(key) => key,
-            Err(cause) => return Err(DecodeError::new(self, "key", cause)),
-        };
-        match topic.value_codec.deserialize_shared(view.value(), view.buffer()) {
-            Ok(value) => Ok(Record { key, value, raw: self }),
-            Err(cause) => Err(DecodeError::new(self, "value", cause)),
-        }
+impl<'a, K, V> Record<K, V, RecordRef<'a>> {
+    record_methods!();
+
+    /// The record as it was fetched.
+    pub fn view(&self) -> RecordRef<'a> {
+        self.raw
     }
 }
 
 impl RecordRef<'_> {
     /// Decodes its key and value with `topic`'s codecs.
     #[inline]
-    pub fn decode<K: Deserializer, V: Deserializer>(&self, topic: &Topic<K, V>) -> Decoded<K, V> {
-        self.to_raw().decode(topic)
+    pub fn decode<K: Deserializer, V: Deserializer>(
+        self,
+        topic: &Topic<K, V>,
+    ) -> Decoded<K, V, Self> {
+        let key = topic.key_codec.deserialize_shared(self.key(), self.buffer());
+        let key = key.map_err(|cause| DecodeError::new(self.to_raw(), "key", cause))?;
+        let value = topic.value_codec.deserialize_shared(self.value(), self.buffer());
+        let value = value.map_err(|cause| DecodeError::new(self.to_raw(), "value", cause))?;
+        Ok(Record { key, value, raw: self })
+    }
+}
+
+impl RawRecord {
+    /// Decodes its key and value with `topic`'s codecs.
+    #[inline]
+    pub fn decode<K: Deserializer, V: Deserializer>(
+        self,
+        topic: &Topic<K, V>,
+    ) -> Decoded<K, V, Self> {
+        let (key, value, _) = self.view().decode(topic)?.into_parts();
+        Ok(Record { key, value, raw: self })
     }
 }
 

@@ -4,6 +4,7 @@
 //! later offset of a partition wins. So no older offset can land last, and the queue stays short.
 
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -36,12 +37,11 @@ pub(crate) struct CommitQueue {
     unseen: Option<Error>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Commit {
     offsets: Offsets,
-    replies: Vec<oneshot::Sender<Result<()>>>,
-    is_background: bool,
-    deadline: Instant,
+    /// Who asked, and until when each will wait. Of the unawaited, only the first of a kind is kept.
+    origins: Vec<(Origin, Instant)>,
     last_error: Option<Error>,
     /// A partition that was given up before its offset could be sent.
     withdrawn: Option<TopicPartition>,
@@ -54,13 +54,9 @@ impl CommitQueue {
 
     /// Adds a commit. One without offsets just waits for those before it.
     pub(crate) fn push(&mut self, offsets: Offsets, origin: Origin, now: Instant) {
-        let commit = self.next.get_or_insert_with(|| Commit::new(now + self.timeout));
-        commit.offsets.extend(offsets);
-        match origin {
-            Origin::Automatic => {}
-            Origin::Background => commit.is_background = true,
-            Origin::Awaited(reply) => commit.replies.push(reply),
-        }
+        let commit =
+            Commit { offsets, origins: vec![(origin, now + self.timeout)], ..Commit::default() };
+        self.next.get_or_insert_default().absorb(commit);
     }
 
     pub(crate) fn is_in_flight(&self) -> bool {
@@ -76,17 +72,26 @@ impl CommitQueue {
         if self.in_flight.is_some() {
             return None;
         }
+        self.expire(now);
         if let Some(empty) = self.next.take_if(|next| next.offsets.is_empty()) {
             self.finish(empty, Ok(()));
-        } else if let Some(mut late) = self.next.take_if(|next| now >= next.deadline) {
-            let cause = late.last_error.take();
-            let cause = cause
-                .unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "the group is rebalancing"));
-            self.finish(late, Err(cause.gave_up(self.timeout)));
         } else if may_send && self.retry_at.is_none_or(|retry_at| now >= retry_at) {
             self.in_flight = self.next.take();
         }
         self.in_flight.as_ref().map(|commit| commit.offsets.clone())
+    }
+
+    /// Fails those whose time is up. The offsets stay for as long as anyone is left.
+    fn expire(&mut self, now: Instant) {
+        let Some(next) = &mut self.next else { return };
+        let origins: Vec<_> =
+            next.origins.extract_if(.., |(_, deadline)| now >= *deadline).collect();
+        if !origins.is_empty() {
+            let rebalancing = || Error::new(ErrorKind::TimedOut, "the group is rebalancing");
+            let error = next.last_error.clone().unwrap_or_else(rebalancing).gave_up(self.timeout);
+            self.next.take_if(|next| next.origins.is_empty());
+            self.finish(Commit { origins, ..Commit::default() }, Err(error));
+        }
     }
 
     pub(crate) fn on_answer(&mut self, answer: Result<()>, now: Instant) {
@@ -121,11 +126,8 @@ impl CommitQueue {
 
     pub(crate) fn wake_at(&self, now: Instant) -> Option<Instant> {
         let next = self.next.as_ref().filter(|_| self.in_flight.is_none())?;
-        Some(
-            self.retry_at
-                .filter(|retry_at| *retry_at > now)
-                .map_or(next.deadline, |at| at.min(next.deadline)),
-        )
+        let deadlines = next.origins.iter().map(|(_, deadline)| *deadline);
+        deadlines.chain(self.retry_at.filter(|retry_at| *retry_at > now)).min()
     }
 
     fn finish(&mut self, commit: Commit, outcome: Result<()>) {
@@ -133,11 +135,16 @@ impl CommitQueue {
             commit.withdrawn.as_ref().map_or(Ok(()), |gone| Err(Error::not_assigned(gone)));
         let outcome =
             outcome.and(withdrawn).map_err(|error| error.context("cannot commit offsets"));
-        // A refusal will not pass by itself, so even an automatic commit's must be heard.
-        let is_lasting = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused);
-        let mut is_owed = commit.is_background || (is_lasting && commit.replies.is_empty());
-        for reply in commit.replies {
-            is_owed |= reply.send(outcome.clone()).is_err();
+        let mut is_owed = false;
+        for (origin, _) in commit.origins {
+            is_owed |= match origin {
+                // A refusal will not pass by itself.
+                Origin::Automatic => {
+                    outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Refused)
+                }
+                Origin::Background => true,
+                Origin::Awaited(reply) => reply.send(outcome.clone()).is_err(),
+            };
         }
         match outcome {
             Err(error) if is_owed => self.unseen = Some(error),
@@ -148,22 +155,15 @@ impl CommitQueue {
 }
 
 impl Commit {
-    fn new(deadline: Instant) -> Self {
-        Self {
-            offsets: Offsets::new(),
-            replies: Vec::new(),
-            is_background: false,
-            deadline,
-            last_error: None,
-            withdrawn: None,
-        }
-    }
-
     fn absorb(&mut self, later: Self) {
         self.offsets.extend(later.offsets);
-        self.replies.extend(later.replies);
-        self.is_background |= later.is_background;
         self.withdrawn = self.withdrawn.take().or(later.withdrawn);
+        for (origin, deadline) in later.origins {
+            let is_alike = |(other, _): &(Origin, _)| discriminant(other) == discriminant(&origin);
+            if matches!(origin, Origin::Awaited(_)) || !self.origins.iter().any(is_alike) {
+                self.origins.push((origin, deadline));
+            }
+        }
     }
 }
 
@@ -227,6 +227,14 @@ mod tests {
         assert_eq!(queue.poll(now, true), Some(offsets(&[(1, 5)])));
         queue.on_answer(Ok(()), now);
         assert_eq!(queue.take_unseen().unwrap().kind(), ErrorKind::NotAssigned);
+    }
+
+    #[test]
+    fn commit_has_its_own_time_however_long_an_earlier_one_has_waited() {
+        let (mut queue, now) = queue();
+        queue.push(offsets(&[(0, 5)]), Origin::Automatic, now);
+        queue.push(offsets(&[(0, 9)]), Origin::Background, now + 29 * SECOND);
+        assert_eq!(queue.poll(now + 31 * SECOND, true), Some(offsets(&[(0, 9)])));
     }
 
     #[test]

@@ -107,6 +107,9 @@ pub(crate) struct Membership {
     is_rebalancing: bool,
     retry_at: Instant,
     abandon_at: Instant,
+    /// How long joining may fail in passing ways before the program is told, and since when it has.
+    patience: Duration,
+    failing_since: Option<Instant>,
     backoff: Backoff,
     /// When the last request was sent that is known to have renewed the session.
     renewed_at: Instant,
@@ -137,6 +140,7 @@ impl Membership {
     pub(crate) fn new(
         settings: &ConsumerSettings,
         is_cooperative: bool,
+        patience: Duration,
         backoff: Backoff,
         now: Instant,
     ) -> Self {
@@ -157,13 +161,15 @@ impl Membership {
             is_rebalancing: false,
             retry_at: now,
             abandon_at: now,
+            patience,
+            failing_since: None,
             backoff,
             renewed_at: now,
             heartbeat: Heartbeat::DueAt(now),
         }
     }
 
-    /// Joins for `topics`, after any round that is under way.
+    /// Joins for `topics`, which are in order, after any round that is under way.
     pub(crate) fn subscribe(&mut self, topics: Vec<Arc<str>>) {
         self.must_join |= self.topics.as_ref() != Some(&topics);
         self.topics = Some(topics);
@@ -240,7 +246,8 @@ impl Membership {
             (None, _) => false,
             (Some(_), Some(target)) => target.contains(partition),
             (Some(topics), None) => {
-                !self.must_join || (self.is_cooperative && topics.contains(&partition.topic))
+                !self.must_join
+                    || (self.is_cooperative && topics.binary_search(&partition.topic).is_ok())
             }
         };
         let revoked: Vec<_> = self.owned.extract_if(.., |partition| !keeps(partition)).collect();
@@ -286,16 +293,18 @@ impl Membership {
         pauses.chain(self.session_ends_at()).chain(self.heartbeat_at()).min()
     }
 
-    /// The coordinator does not time a member out while it holds that member's join or sync.
+    /// The coordinator does not time a member out while it holds that member's join or sync. One
+    /// that keeps partitions meanwhile must still know that the coordinator is there.
     fn session_ends_at(&self) -> Option<Instant> {
         let is_held = matches!(self.step, Step::Joining | Step::Joined(_) | Step::Syncing);
-        (self.seat.generation != NO_GENERATION && !is_held)
+        let is_at_stake = !is_held || !self.owned.is_empty();
+        (self.seat.generation != NO_GENERATION && is_at_stake)
             .then(|| self.renewed_at + self.session_timeout)
     }
 
     fn heartbeat_at(&self) -> Option<Instant> {
         let Heartbeat::DueAt(due) = self.heartbeat else { return None };
-        self.session_ends_at().and(self.seat_for_commit()).map(|_| due)
+        self.session_ends_at().map(|_| due)
     }
 
     /// Gives back an error that the program should hear of.
@@ -318,7 +327,10 @@ impl Membership {
     pub(crate) fn on_synced(&mut self, answer: Result<Synced>, now: Instant) -> Result<()> {
         self.step = Step::Free;
         match answer {
+            // The session ran out meanwhile.
+            Ok(_) if self.seat.generation == NO_GENERATION => Ok(()),
             Ok(Synced { partitions, counts }) => {
+                self.failing_since = None;
                 self.target = Some(partitions.iter().cloned().collect());
                 (self.previous, self.assigned_from) = ((partitions, self.seat.generation), counts);
                 (self.is_rebalancing, self.renewed_at) = (false, now);
@@ -336,7 +348,12 @@ impl Membership {
         self.must_join = true;
         self.retry_at = now + self.backoff.next_pause();
         tracing::debug!(%error, "joining the group failed");
-        if self.heed(&error) || error.is_retriable() { Ok(()) } else { Err(error) }
+        let is_stalled = now >= *self.failing_since.get_or_insert(now) + self.patience;
+        if self.heed(&error) || (error.is_retriable() && !is_stalled) {
+            return Ok(());
+        }
+        self.failing_since = None;
+        Err(error)
     }
 
     /// Gives back an error that the program should hear of.

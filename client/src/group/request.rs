@@ -37,6 +37,8 @@ const FIRST_BATCHED_LEAVE_VERSION: i16 = 3;
 pub(crate) struct Requests {
     cluster: Cluster,
     coordinator: Coordinator,
+    /// The same coordinator over a shared connection, for when a round holds up the member's own.
+    side_door: Coordinator,
     assignors: Arc<[Arc<dyn Assignor>]>,
     session_timeout: Duration,
     rebalance_timeout: Duration,
@@ -52,6 +54,7 @@ impl Requests {
         Self {
             cluster: cluster.clone(),
             coordinator: coordinator.on_own_connection(),
+            side_door: coordinator.clone(),
             assignors: assignors.into(),
             session_timeout: settings.session_timeout,
             rebalance_timeout: settings.max_poll_interval,
@@ -66,6 +69,11 @@ impl Requests {
     /// Leaves a connection that is held up to those who still wait on it.
     pub(crate) fn reconnect(&mut self) {
         self.coordinator = self.coordinator.on_own_connection();
+    }
+
+    /// For a request that must not wait behind a join or sync.
+    pub(crate) fn beside_the_round(self) -> Self {
+        Self { coordinator: self.side_door.clone(), ..self }
     }
 
     pub(crate) async fn join(self, application: Application) -> Result<Joined> {

@@ -7,38 +7,28 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use arc_swap::ArcSwap;
 use klamm_protocol::Environment;
 use klamm_protocol::records::BatchHeader;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::batch::{Audience, Draft, OpenBatch, Watch, Watcher};
+use super::batch::{Audience, Draft, Interest, OpenBatch, Watch, Watcher};
 use super::buffer_pool::BufferPool;
 use super::delivery::{Acknowledgement, Completion, Delivery, Settlement, UnseenFailures, closed};
 use super::interceptor::Interceptors;
-use super::partitioner::{Partitioner, Partitions};
+use super::partitioner::Partitioner;
 use super::queue::{Queue, QueueState, Room};
+use super::table::{TopicTable, Topics};
 use super::waiter::{Admitted, Waiter};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
-/// It is only ever looked into, so its order does not matter.
-pub(super) type TopicTable = foldhash::HashMap<Arc<str>, Arc<TopicQueues>>;
-
-/// A topic that is known to exist.
-#[derive(Debug)]
-pub(super) struct TopicQueues {
-    pub(super) partitions: Partitions,
-    pub(super) queues: Vec<Arc<Queue>>,
-}
-
 #[derive(Debug)]
 pub(super) struct Accumulator {
     pub(super) settings: ProducerSettings,
-    pub(super) topics: ArcSwap<TopicTable>,
+    pub(super) topics: TopicTable,
     pub(super) pool: Arc<BufferPool>,
     /// Wakes the sender.
     pub(super) sender: Arc<Notify>,
@@ -76,21 +66,21 @@ pub(super) struct News {
 }
 
 pub(super) enum Offer {
-    Appended(Appended),
+    Appended,
+    AppendedAfterFullBatch,
     Waiting(oneshot::Receiver<Admitted>),
 }
 
-pub(super) struct Appended {
-    pub(super) delivery: Option<Delivery>,
-    pub(super) filled_batch: bool,
-}
-
-/// Why a record is not appended yet.
+/// What came of an attempt to append. It is a whole word since a byte, copied as part of a
+/// `Result`, stalls the processor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Obstacle {
-    /// Its topic, or its partition, is not known.
-    Metadata,
-    Memory,
+#[repr(usize)]
+pub(super) enum Placement {
+    Appended,
+    AppendedAfterFullBatch,
+    /// The record's topic, or its partition, is not known.
+    LacksMetadata,
+    LacksMemory,
 }
 
 impl Accumulator {
@@ -102,7 +92,7 @@ impl Accumulator {
     ) -> Self {
         let sender = Arc::new(Notify::new());
         Self {
-            topics: ArcSwap::default(),
+            topics: TopicTable::default(),
             pool: BufferPool::new(settings.buffer_memory, sender.clone()),
             max_record_size: settings
                 .max_request_size
@@ -142,89 +132,90 @@ impl Accumulator {
     }
 
     /// Appends the record if that can be done at once, and otherwise puts a copy of it in line.
-    pub(super) fn offer(&self, draft: &Draft<'_>, mut watch: Watch) -> Result<Offer> {
+    pub(super) fn offer(&self, draft: &Draft<'_>, interest: &mut Interest) -> Result<Offer> {
         if draft.max_size() > self.max_record_size || draft.timestamp < 0 {
             return Err(self.unsendable(draft));
         }
         let mut partition = draft.partition;
         // The table is read first: records that waited for a topic are in line before it shows there.
-        let topics = self.topics.load();
-        if self.in_line.load(Ordering::Acquire) == 0
-            && let Ok(appended) = self.append(&topics, draft, &mut partition, &mut watch)?
-        {
-            return Ok(Offer::Appended(appended));
+        let placement = self.topics.read(|topics| match self.in_line.load(Ordering::Acquire) {
+            0 => self.append(topics, draft, &mut partition, interest),
+            _ => Ok(Placement::LacksMemory),
+        });
+        match placement? {
+            Placement::Appended => Ok(Offer::Appended),
+            Placement::AppendedAfterFullBatch => Ok(Offer::AppendedAfterFullBatch),
+            Placement::LacksMetadata | Placement::LacksMemory => {
+                self.join_line(&Draft { partition, ..*draft }, interest.take_watch())
+            }
         }
-        self.join_line(&Draft { partition, ..*draft }, watch)
     }
 
-    /// Appends the record and takes its `watch`. The partitioner's choice is kept in `partition`,
-    /// so that it is not asked again on a later attempt.
-    #[inline]
+    /// Appends the record if it can. The partitioner's choice is kept in `partition`, so that it
+    /// is not asked again on a later attempt.
+    #[inline(always)]
     pub(super) fn append(
         &self,
-        topics: &TopicTable,
+        topics: &Topics,
         draft: &Draft<'_>,
         partition: &mut Option<i32>,
-        watch: &mut Watch,
-    ) -> Result<Result<Appended, Obstacle>> {
+        interest: &mut Interest,
+    ) -> Result<Placement> {
         if self.closed.load(Ordering::Relaxed) {
             return Err(closed());
         }
-        let Some(topic) = topics.get(draft.topic) else { return Ok(Err(Obstacle::Metadata)) };
+        let Some(topic) = topics.get(draft.topic) else {
+            return Ok(Placement::LacksMetadata);
+        };
         if partition.is_none() {
             *partition =
                 self.partitioner.partition(draft.topic, draft.key, draft.value, &topic.partitions);
         }
         let size = draft.max_size();
-        let mut filled_batch = false;
+        let mut placement = Placement::Appended;
         let mut place = partition.unwrap_or_else(|| topic.partitions.current());
         let mut may_move_on = partition.is_none();
         loop {
             let Some(queue) = topic.queues.get(place as usize) else {
-                return Ok(Err(Obstacle::Metadata));
+                return Ok(Placement::LacksMetadata);
             };
             let mut state = queue.state.lock();
-            match state.make_room(size, &self.pool) {
-                Room::In(batch) => {
-                    let delivery = self.push(batch, draft, watch);
-                    return Ok(Ok(Appended { delivery, filled_batch }));
+            let batch = match state.make_room(size, &self.pool) {
+                Room::In(batch) => batch,
+                room => {
+                    if matches!(room, Room::Filled) {
+                        placement = Placement::AppendedAfterFullBatch;
+                        // With an earlier one still waiting, the sender is held up by something else.
+                        if state.full_batches() == 1 {
+                            self.sender.notify_one();
+                        }
+                    }
+                    if std::mem::take(&mut may_move_on) {
+                        place = topic.partitions.next_in_turn();
+                        continue;
+                    }
+                    let Some(batch) = self.open(queue.lane, &mut state, size)? else {
+                        return Ok(Placement::LacksMemory);
+                    };
+                    batch
                 }
-                Room::Filled => {
-                    filled_batch = true;
-                    self.sender.notify_one();
-                }
-                Room::NoBatch => {}
-            }
-            if std::mem::take(&mut may_move_on) {
-                place = topic.partitions.next_in_turn();
-                continue;
-            }
-            let Some(batch) = self.open(queue.lane, &mut state, size)? else {
-                return Ok(Err(Obstacle::Memory));
             };
-            return Ok(Ok(Appended { delivery: self.push(batch, draft, watch), filled_batch }));
+            let index = batch.push(draft);
+            if !matches!(interest.watch, Watch::Nobody) || !self.interceptors.is_empty() {
+                self.watch(&mut batch.audience, index, draft.timestamp, interest);
+            }
+            return Ok(placement);
         }
     }
 
-    #[inline]
-    fn push(
-        &self,
-        batch: &mut OpenBatch,
-        draft: &Draft<'_>,
-        watch: &mut Watch,
-    ) -> Option<Delivery> {
-        let (index, timestamp) = (batch.push(draft), draft.timestamp);
-        if matches!(watch, Watch::Nobody) && self.interceptors.is_empty() {
-            return None;
+    fn watch(&self, audience: &mut Audience, index: i32, timestamp: i64, interest: &mut Interest) {
+        if matches!(interest.watch, Watch::Delivery) {
+            let completion = audience
+                .completion
+                .get_or_insert_with(|| Completion::new(&self.unseen, &self.sender));
+            interest.delivery = Some(Delivery::new(completion, index, timestamp));
         }
-        let Audience { watchers, completion, .. } = &mut batch.audience;
-        let delivery = matches!(watch, Watch::Delivery).then(|| {
-            let completion =
-                completion.get_or_insert_with(|| Completion::new(&self.unseen, &self.sender));
-            Delivery::new(completion, index, timestamp)
-        });
-        watchers.push(Watcher { index, timestamp, watch: std::mem::replace(watch, Watch::Nobody) });
-        delivery
+        audience.watchers.push(Watcher { index, timestamp, watch: interest.take_watch() });
     }
 
     #[cold]

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering;
 
 use tokio::time::Instant;
 
-use super::accumulator::{Accumulator, Obstacle};
-use super::waiter::{Admitted, Waiter};
+use super::accumulator::{Accumulator, Placement};
+use super::waiter::Waiter;
 use crate::error::{Error, ErrorKind, Result, contain_panic};
 
 #[derive(Debug)]
@@ -21,11 +21,19 @@ pub(super) struct Admission {
     aside: BTreeMap<Arc<str>, Vec<Waiter>>,
     /// Why the last lookup failed, for those that time out aside.
     last_failure: Option<Error>,
+    /// How many more may arrive before those whose callers gave up are cleared out.
+    sweep_in: usize,
 }
 
 impl Admission {
     pub(super) fn new(accumulator: Arc<Accumulator>) -> Self {
-        Self { accumulator, line: VecDeque::new(), aside: BTreeMap::new(), last_failure: None }
+        Self {
+            accumulator,
+            line: VecDeque::new(),
+            aside: BTreeMap::new(),
+            last_failure: None,
+            sweep_in: 0,
+        }
     }
 
     /// Whether a record is waiting for memory.
@@ -40,37 +48,53 @@ impl Admission {
 
     /// Appends as many records as fit, and tells whether one now waits for another topic.
     pub(super) fn admit(&mut self, newcomers: Vec<Waiter>, now: Instant) -> bool {
+        self.sweep(newcomers.len());
         self.line.extend(newcomers);
         let topics_before = self.aside.len();
         while let Some(mut waiter) = self.line.pop_front() {
             match self.attempt(&mut waiter) {
-                Ok(admitted) => self.answer(waiter, admitted),
-                Err(Obstacle::Metadata) => {
+                Ok(Placement::Appended | Placement::AppendedAfterFullBatch) => {
+                    let _ = waiter.reply.send(Ok(waiter.interest.delivery));
+                }
+                Ok(Placement::LacksMetadata) => {
                     self.aside.entry(waiter.record.topic.clone()).or_default().push(waiter)
                 }
-                Err(Obstacle::Memory) if now < self.deadline(&waiter) => {
+                Ok(Placement::LacksMemory) if now < self.deadline(&waiter) => {
                     self.line.push_front(waiter);
                     break;
                 }
-                Err(Obstacle::Memory) => self.answer(waiter, Err(self.buffer_full())),
+                Ok(Placement::LacksMemory) => self.refuse(waiter, self.buffer_full()),
+                Err(error) => self.refuse(waiter, error),
             }
             self.accumulator.in_line.fetch_sub(1, Ordering::AcqRel);
         }
         self.aside.len() > topics_before
     }
 
-    fn attempt(&self, waiter: &mut Waiter) -> Result<Admitted, Obstacle> {
-        if waiter.reply.is_closed() {
-            return Ok(Ok(None));
+    /// Keeps the copies of cancelled sends in proportion to the sends that still wait.
+    fn sweep(&mut self, arrivals: usize) {
+        if let Some(left) = self.sweep_in.checked_sub(arrivals) {
+            self.sweep_in = left;
+            return;
         }
-        let Waiter { record, partition, watch, .. } = waiter;
-        let topics = self.accumulator.topics.load();
-        match contain_panic(|| self.accumulator.append(&topics, &record.draft(), partition, watch))
-        {
-            Some(Ok(appended)) => appended.map(|appended| Ok(appended.delivery)),
-            Some(Err(error)) => Ok(Err(error)),
-            None => Ok(Err(Error::new(ErrorKind::Callback, "the partitioner panicked"))),
+        let in_line = self.line.len();
+        self.line.retain(|waiter| !waiter.reply.is_closed());
+        self.accumulator.in_line.fetch_sub(in_line - self.line.len(), Ordering::AcqRel);
+        self.aside
+            .values_mut()
+            .for_each(|waiters| waiters.retain(|waiter| !waiter.reply.is_closed()));
+        self.aside.retain(|_, waiters| !waiters.is_empty());
+        self.sweep_in = self.line.len() + self.aside.values().map(Vec::len).sum::<usize>();
+    }
+
+    fn attempt(&self, waiter: &mut Waiter) -> Result<Placement> {
+        let Waiter { record, partition, interest, reply, .. } = waiter;
+        if reply.is_closed() {
+            return Err(Error::new(ErrorKind::Usage, "the send was cancelled"));
         }
+        let topics = self.accumulator.topics.current();
+        contain_panic(|| self.accumulator.append(&topics, &record.draft(), partition, interest))
+            .unwrap_or_else(|| Err(Error::new(ErrorKind::Callback, "the partitioner panicked")))
     }
 
     /// Puts those whose partitions exist back at the head of the line. This must come before the
@@ -89,7 +113,7 @@ impl Admission {
         for waiter in self.take_aside(topic, |waiter| Some(waiter.since) <= patience_ends) {
             let error =
                 Error::unknown_partition(topic, waiter.partition.unwrap_or_default(), partitions);
-            self.answer(waiter, Err(error));
+            self.refuse(waiter, error);
         }
     }
 
@@ -101,7 +125,7 @@ impl Admission {
         patience_ends: Option<Instant>,
     ) {
         for waiter in self.take_aside(topic, |waiter| Some(waiter.since) <= patience_ends) {
-            self.answer(waiter, Err(error.clone()));
+            self.refuse(waiter, error.clone());
         }
     }
 
@@ -122,7 +146,7 @@ impl Admission {
             let error =
                 cause.gave_up(max_block).context(format_args!("cannot look up topic {topic:?}"));
             for waiter in self.take_aside(&topic, is_late) {
-                self.answer(waiter, Err(error.clone()));
+                self.refuse(waiter, error.clone());
             }
         }
         let oldest =
@@ -134,7 +158,7 @@ impl Admission {
     pub(super) fn refuse_all(&mut self, newcomers: Vec<Waiter>, error: &Error) {
         let aside = std::mem::take(&mut self.aside).into_values().flatten();
         for waiter in aside.chain(std::mem::take(&mut self.line)).chain(newcomers) {
-            self.answer(waiter, Err(error.clone()));
+            self.refuse(waiter, error.clone());
         }
     }
 
@@ -147,11 +171,9 @@ impl Admission {
         taken
     }
 
-    fn answer(&self, waiter: Waiter, admitted: Admitted) {
-        if let Err(error) = &admitted {
-            self.accumulator.interceptors().acknowledge(&waiter.record.topic, Err(error));
-        }
-        let _ = waiter.reply.send(admitted);
+    fn refuse(&self, waiter: Waiter, error: Error) {
+        self.accumulator.interceptors().acknowledge(&waiter.record.topic, Err(&error));
+        let _ = waiter.reply.send(Err(error));
     }
 
     fn deadline(&self, waiter: &Waiter) -> Instant {

@@ -8,7 +8,7 @@ use klamm_protocol::records::{BatchError, BatchHeader, Compression, Headers, Rec
 use tokio::time::Instant;
 
 use super::buffer_pool::Buffer;
-use super::delivery::{Completion, Settlement, Stored};
+use super::delivery::{Completion, Delivery, Settlement, Stored};
 use super::sequence::{Sequenced, Stamp};
 use crate::error::{Result, contain_panic};
 
@@ -56,6 +56,28 @@ impl fmt::Debug for Watch {
             Self::Delivery => "Delivery",
             Self::Callback(_) => "Callback",
         })
+    }
+}
+
+/// A caller's interest in a record. Appending takes the watch, and leaves the delivery if that is
+/// what it asks for. It is passed by reference since moving it would cost more than appending.
+#[derive(Debug)]
+pub(super) struct Interest {
+    pub(super) watch: Watch,
+    pub(super) delivery: Option<Delivery>,
+}
+
+impl Interest {
+    #[inline]
+    pub(super) fn take_watch(&mut self) -> Watch {
+        std::mem::replace(&mut self.watch, Watch::Nobody)
+    }
+}
+
+impl From<Watch> for Interest {
+    #[inline]
+    fn from(watch: Watch) -> Self {
+        Self { watch, delivery: None }
     }
 }
 
@@ -220,7 +242,7 @@ impl Sequenced for SealedBatch {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push(header: &mut BatchHeader, body: &mut Vec<u8>, draft: &Draft<'_>) -> i32 {
     let deltas = header.next_deltas(draft.timestamp);
     draft.record(deltas).encode(body);

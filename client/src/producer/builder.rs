@@ -53,7 +53,7 @@ impl ProducerBuilder {
         /// The most bytes held for unacknowledged records (`buffer.memory`). Default: 32 MiB.
         buffer_memory(usize) => producer.buffer_memory;
         /// The most bytes of records in a request, and so in a record (`max.request.size`).
-        /// Default: 1 MiB.
+        /// Default: 4 MiB.
         max_request_size(usize) => producer.max_request_size;
         /// How long a send waits for room in the buffer (`max.block.ms`). Default: 60 s.
         max_block(Duration) => producer.max_block;

@@ -192,7 +192,8 @@ impl UnseenFailures {
     fn take_first(&self) -> Result<()> {
         let mut first = self.first.lock();
         self.any.store(false, Ordering::Release);
-        match first.take() {
+        // Trying the call that reports them again would not bring the records back.
+        match first.take().map(|(error, count)| (error.retriable(false), count)) {
             None => Ok(()),
             Some((error, 1)) => Err(error.context("an earlier record failed")),
             Some((error, count)) => {

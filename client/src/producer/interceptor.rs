@@ -117,7 +117,7 @@ impl Interceptors {
     /// Passes `record` down the chain, and hands what comes out, serialized, to `append`.
     pub(super) fn run<K: Serializer, V: Serializer, T>(
         &self,
-        record: ProducerRecord<'_, K, V>,
+        record: &ProducerRecord<'_, K, V>,
         now_ms: i64,
         append: impl FnOnce(&Draft<'_>) -> Result<T>,
     ) -> Result<T> {
@@ -127,7 +127,7 @@ impl Interceptors {
             timestamp: record.envelope.timestamp.unwrap_or(now_ms),
             key: Slot::Original(record.key.map(Field::erase)),
             value: Slot::Original(record.value.map(Field::erase)),
-            headers: record.envelope.headers,
+            headers: record.envelope.headers.view().collect(),
         };
         self.0.iter().for_each(|interceptor| interceptor.on_send(&mut intercepted));
 

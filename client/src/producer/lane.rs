@@ -53,7 +53,7 @@ impl Lane {
         let queue = self.queue.state.lock();
         let batch = queue.oldest()?;
         let is_awaited = || batch.audience.completion.as_ref().is_some_and(|c| c.is_awaited());
-        Some(if queue.has_full_batch() || now >= batch.opened_at + settings.linger_or_default() {
+        Some(if queue.full_batches() > 0 || now >= batch.opened_at + settings.linger_or_default() {
             Urgency::Due
         } else if settings.linger.is_none() && is_awaited() {
             Urgency::Awaited

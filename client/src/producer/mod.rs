@@ -18,13 +18,14 @@ mod request;
 mod scratch;
 mod sender;
 mod sequence;
+mod table;
 mod topics;
 mod waiter;
 
 use std::sync::Arc;
 
-use accumulator::{Accumulator, Appended, Offer};
-use batch::{Draft, Watch};
+use accumulator::{Accumulator, Offer};
+use batch::{Draft, Interest, Watch};
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, Stored};
 pub use interceptor::{InterceptedRecord, ProducerInterceptor};
@@ -61,13 +62,15 @@ impl Producer {
     /// If its delivery fails, the next `enqueue`, [`flush`](Self::flush) or [`close`](Self::close)
     /// returns that error. An `enqueue` that returns any error has not buffered its own record.
     #[inline]
-    pub async fn enqueue<K: Serializer, V: Serializer>(
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would move the record twice")]
+    pub fn enqueue<K: Serializer, V: Serializer>(
         &self,
         record: ProducerRecord<'_, K, V>,
-    ) -> Result<()> {
-        self.accumulator().unseen().take()?;
-        let offer = self.offer(record, Watch::Nobody)?;
-        accepted(offer).await.map(drop)
+    ) -> impl Future<Output = Result<()>> + Send {
+        async move {
+            self.accumulator().unseen().take()?;
+            self.accept(&record, &mut Watch::Nobody.into()).await
+        }
     }
 
     /// Buffers a record, and gives a [`Delivery`] to await later. A delivery that is dropped
@@ -77,8 +80,9 @@ impl Producer {
         &self,
         record: ProducerRecord<'_, K, V>,
     ) -> Result<Delivery> {
-        let offer = self.offer(record, Watch::Delivery)?;
-        Ok(accepted(offer).await?.expect("a record that is watched for gets a delivery"))
+        let mut interest = Watch::Delivery.into();
+        self.accept(&record, &mut interest).await?;
+        Ok(interest.delivery.expect("a record that is watched for gets a delivery"))
     }
 
     /// Buffers a record, and calls `on_delivery` once it is stored or has failed. If this returns
@@ -90,8 +94,7 @@ impl Producer {
         record: ProducerRecord<'_, K, V>,
         on_delivery: impl FnOnce(Result<Stored>) + Send + 'static,
     ) -> Result<()> {
-        let offer = self.offer(record, Watch::Callback(Box::new(on_delivery)))?;
-        accepted(offer).await.map(drop)
+        self.accept(&record, &mut Watch::Callback(Box::new(on_delivery)).into()).await
     }
 
     /// Sends at once, and waits until each record buffered so far is stored or has failed.
@@ -113,32 +116,27 @@ impl Producer {
     }
 
     #[inline]
-    fn offer<K: Serializer, V: Serializer>(
+    async fn accept<K: Serializer, V: Serializer>(
         &self,
-        record: ProducerRecord<'_, K, V>,
-        watch: Watch,
-    ) -> Result<Offer> {
+        record: &ProducerRecord<'_, K, V>,
+        interest: &mut Interest,
+    ) -> Result<()> {
         let accumulator = self.accumulator();
-        let append = |draft: &Draft<'_>| accumulator.offer(draft, watch);
-        if accumulator.interceptors().is_empty() {
-            record.serialize(accumulator.now_ms(), append)
+        let append = |draft: &Draft<'_>| accumulator.offer(draft, interest);
+        let offer = if accumulator.interceptors().is_empty() {
+            record.serialize(accumulator.now_ms(), append)?
         } else {
-            accumulator.interceptors().run(record, accumulator.now_ms(), append)
-        }
-    }
-}
-
-#[inline]
-async fn accepted(offer: Offer) -> Result<Option<Delivery>> {
-    match offer {
-        Offer::Appended(Appended { delivery, filled_batch }) => {
+            accumulator.interceptors().run(record, accumulator.now_ms(), append)?
+        };
+        match offer {
+            Offer::Appended => {}
             // A loop that never has to wait would otherwise keep the sender off this thread.
-            if filled_batch {
-                tokio::task::yield_now().await;
+            Offer::AppendedAfterFullBatch => tokio::task::yield_now().await,
+            Offer::Waiting(admitted) => {
+                interest.delivery = admitted.await.map_err(|_| delivery::closed())??
             }
-            Ok(delivery)
         }
-        Offer::Waiting(admitted) => admitted.await.unwrap_or_else(|_| Err(delivery::closed())),
+        Ok(())
     }
 }
 

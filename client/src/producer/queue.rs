@@ -68,8 +68,8 @@ impl QueueState {
         self.limit = self.limit.min(limit);
     }
 
-    pub(super) fn has_full_batch(&self) -> bool {
-        !self.full.is_empty()
+    pub(super) fn full_batches(&self) -> usize {
+        self.full.len()
     }
 
     pub(super) fn oldest(&self) -> Option<&OpenBatch> {

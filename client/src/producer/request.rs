@@ -13,13 +13,13 @@ use klamm_protocol::{ResponseError, Uuid};
 
 use super::delivery::Acknowledgement;
 use super::sequence::{Failure, Identity};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, TopicKey};
 use crate::config::{ProducerSettings, wire_ms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic, wire_name};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
-const LAST_VERSION_WITH_NAMES: i16 = 12;
+
 /// Later versions concern two-phase transactions, and are not stable yet.
 const LAST_INIT_PRODUCER_ID_VERSION: i16 = 5;
 
@@ -42,10 +42,8 @@ pub(super) fn produce(
 ) -> impl Future<Output = Vec<Answer>> + Send + use<> {
     let oldest =
         if settings.compression == Compression::Zstd { FIRST_VERSION_WITH_ZSTD } else { 0 };
-    let has_ids = parcels.iter().all(|parcel| !parcel.topic_id.is_nil());
-    let version = connection.version::<ProduceRequest>(
-        oldest..=if has_ids { i16::MAX } else { LAST_VERSION_WITH_NAMES },
-    );
+    let newest = TopicKey::newest_version(parcels.iter().map(|parcel| parcel.topic_id));
+    let version = connection.version::<ProduceRequest>(oldest..=newest);
 
     let (targets, batches): (Vec<_>, _) = parcels
         .into_iter()
@@ -70,9 +68,11 @@ pub(super) fn produce(
     let call = version.map(|version| (version, connection.produce(request, version, batches)));
 
     async move {
-        let response =
-            async { call.map(|(version, call)| async move { Ok((version, call.await?)) })?.await };
-        match response.await {
+        let answered = match call {
+            Ok((version, call)) => call.await.map(|response| (version, response)),
+            Err(error) => Err(error),
+        };
+        match answered {
             Ok((version, Some(response))) => answers(&response, version, &targets),
             Ok((_, None)) => vec![Ok(Acknowledgement::default()); targets.len()],
             Err(error) => vec![Err(unanswered(error)); targets.len()],
@@ -89,13 +89,7 @@ fn answers(
     version: i16,
     targets: &[(TopicPartition, Uuid)],
 ) -> Vec<Answer> {
-    let key = |name, id, partition| {
-        if version > LAST_VERSION_WITH_NAMES {
-            ("", id, partition)
-        } else {
-            (name, Uuid::nil(), partition)
-        }
-    };
+    let key = |name, id, partition| (TopicKey::new(version, name, id), partition);
     let mut found = BTreeMap::new();
     for topic in &response.responses {
         let partitions = topic.partition_responses.iter();

@@ -17,7 +17,7 @@ use super::lane::Urgency;
 use super::request::{self, Answer};
 use super::sequence::Identity;
 use super::topics::Topics;
-use crate::cluster::{Backoff, Cluster, Connections, NodeId, TopicResults};
+use crate::cluster::{Cluster, Connections, NodeId, TopicResults};
 use crate::error::{Error, Result};
 
 pub(super) struct Sender {
@@ -34,12 +34,13 @@ pub(super) struct Sender {
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
+#[derive(Default)]
 struct Broker {
     connection: Option<Connection>,
     is_connecting: bool,
     /// Why the last attempt to connect failed.
     failure: Option<Error>,
-    backoff: Backoff,
+
     in_flight: usize,
     /// The last lane that got into a request. The next starts after it, so that none starves.
     last_served: usize,
@@ -59,7 +60,7 @@ impl Sender {
         identity: Option<Identity>,
     ) -> Self {
         Self {
-            connections: cluster.own_connections(),
+            connections: cluster.own_connections(accumulator.settings.max_in_flight),
             admission: Admission::new(accumulator.clone()),
             topics: Topics::new(&cluster, &accumulator),
             active: BTreeSet::new(),
@@ -205,22 +206,20 @@ impl Sender {
 
     /// The open connection to a broker. Without one, it starts on one.
     fn connection(&mut self, node: NodeId) -> Option<Connection> {
-        let broker = self.brokers.entry(node).or_insert_with(|| Broker {
-            connection: None,
-            is_connecting: false,
-            failure: None,
-            backoff: self.cluster.backoff(),
-            in_flight: 0,
-            last_served: usize::MAX,
-        });
-        broker.connection.take_if(|connection| connection.is_closed());
+        let broker = self.brokers.entry(node).or_default();
+        // With acks 0, closing the connection is a broker's only way to say that it no longer leads.
+        if broker.connection.take_if(|connection| connection.is_closed()).is_some() {
+            self.topics.doubt(Instant::now());
+        }
         if broker.connection.is_none() && !std::mem::replace(&mut broker.is_connecting, true) {
-            let pause =
-                broker.failure.as_ref().map(|_| tokio::time::sleep(broker.backoff.next_pause()));
-            let (cluster, connections) = (self.cluster.clone(), self.connections.clone());
+            let (address, connections) =
+                (self.cluster.metadata().address(node), self.connections.clone());
+            let pause = self.cluster.settings().cluster.max_retry_backoff;
             let connect = async move {
-                futures_util::future::OptionFuture::from(pause).await;
-                connections.to(&cluster.metadata().address(node)?).await
+                match address {
+                    Ok(address) => connections.after_backoff(&address).await,
+                    Err(gone) => tokio::time::sleep(pause).map(|()| Err(gone)).await,
+                }
             };
             self.pending.push(connect.map(move |opened| Event::Connected(node, opened)).boxed());
         }
@@ -253,9 +252,8 @@ impl Sender {
                 let Some(broker) = self.brokers.get_mut(&node) else { return };
                 broker.is_connecting = false;
                 (broker.connection, broker.failure) = (opened.clone().ok(), opened.err());
-                match broker.failure {
-                    Some(_) => self.topics.doubt(now),
-                    None => broker.backoff.reset(),
+                if broker.failure.is_some() {
+                    self.topics.doubt(now);
                 }
             }
             Event::Answered(node, slips, answers) => {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::accumulator::{Accumulator, TopicQueues, TopicTable};
+use super::accumulator::Accumulator;
 use super::admission::Admission;
 use super::lane::Lane;
 use super::partitioner::Partitions;
+use super::table::TopicQueues;
 use crate::cluster::{Backoff, Cluster, Lookup, TopicMetadata, TopicResults};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
@@ -134,7 +135,7 @@ impl Topics {
                 }
             }
         }
-        self.publish(changes);
+        self.accumulator.topics.publish(changes);
 
         is_complete &= admission.wanted_topics().next().is_none();
         is_complete &= self.known.values().all(|known| known.missing_since.is_none());
@@ -204,19 +205,5 @@ impl Topics {
             self.lanes[lane].route = Err(error.clone());
         }
         true
-    }
-
-    fn publish(&self, changes: Vec<(Arc<str>, Option<Arc<TopicQueues>>)>) {
-        if changes.is_empty() {
-            return;
-        }
-        let mut table = TopicTable::clone(&self.accumulator.topics.load());
-        for (name, queues) in changes {
-            match queues {
-                Some(queues) => table.insert(name, queues),
-                None => table.remove(&name),
-            };
-        }
-        self.accumulator.topics.store(Arc::new(table));
     }
 }

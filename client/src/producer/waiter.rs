@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batch::{Draft, Watch};
+use super::batch::{Draft, Interest, Watch};
 use super::delivery::Delivery;
 use super::scratch::HeaderList;
 use crate::error::{Error, ErrorKind, Result};
@@ -19,7 +19,7 @@ pub(super) type Admitted = Result<Option<Delivery>>;
 pub(super) struct Waiter {
     pub(super) record: CopiedRecord,
     pub(super) partition: Option<i32>,
-    pub(super) watch: Watch,
+    pub(super) interest: Interest,
     pub(super) since: Instant,
     pub(super) reply: oneshot::Sender<Admitted>,
 }
@@ -61,7 +61,10 @@ impl Waiter {
             headers: headers.collect(),
         };
         let (reply, admitted) = oneshot::channel();
-        Ok((Self { record, partition, watch, since: Instant::now(), reply }, admitted))
+        Ok((
+            Self { record, partition, interest: watch.into(), since: Instant::now(), reply },
+            admitted,
+        ))
     }
 }
 

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use tokio::net::{TcpListener, TcpStream};
@@ -38,8 +37,17 @@ impl Listener for TcpListener {
 }
 
 impl Clock for System {
+    // A producer reads this for every record, and `SystemTime` adds a third to its cost.
+    #[cfg(unix)]
     fn now_ms(&self) -> i64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        now.tv_sec * 1000 + now.tv_nsec as i64 / 1_000_000
+    }
+
+    #[cfg(not(unix))]
+    fn now_ms(&self) -> i64 {
+        let since_epoch = std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH);
+        since_epoch.map_or(0, |since| since.as_millis() as i64)
     }
 }
 

@@ -30,7 +30,7 @@ impl Record<'_> {
     }
 
     /// Appends the record to a batch body.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let length = 1
             + varint::len(self.timestamp_delta)

@@ -1,5 +1,5 @@
 use klamm_protocol::records::{BatchBuilder, Compression, Headers};
-use klamm_protocol::{Environment, ResponseError};
+use klamm_protocol::{ResponseError, Uuid};
 
 use super::*;
 use crate::config::ConsumerSettings;
@@ -9,10 +9,7 @@ fn name() -> [TopicPartition; 1] {
 }
 
 fn unpositioned() -> Assignment {
-    let mut assignment = Assignment::new(
-        true,
-        Backoff::new(Duration::ZERO, Duration::ZERO, &Environment::default()),
-    );
+    let mut assignment = Assignment::new(true, Duration::from_secs(30));
     assignment.add(name()[0].clone());
     assignment
 }
@@ -89,6 +86,7 @@ fn failed_lookup_is_tried_again_and_resets_nothing() {
         ticket(&assignment),
         Error::refused(ResponseError::RequestTimedOut, None),
         Instant::now(),
+        Instant::now(),
     );
     assert_eq!((need(&assignment), committable(&mut assignment)), (Need::CommittedOffset, None));
 }
@@ -119,4 +117,18 @@ fn lost_records_are_committed_past_only_after_the_program_is_told() {
         panic!("expected an error")
     };
     assert_eq!((error.offsets(), committable(&mut assignment)), (Some(3..10), Some(10)));
+}
+
+#[test]
+fn rewind_does_not_forget_that_the_topic_was_made_again() {
+    let mut assignment = at(7);
+    let notice = |assignment: &mut Assignment, id| {
+        assignment.add(name()[0].clone()).notice_topic_id(Uuid::from_u128(id))
+    };
+    notice(&mut assignment, 1);
+    notice(&mut assignment, 2);
+    assignment.on_reset(ticket(&assignment), 0);
+    assignment.set_paused(&name(), true);
+    notice(&mut assignment, 2);
+    assert_eq!(need(&assignment), Need::Reset(ResetCause::Recreated(7)));
 }

@@ -27,8 +27,13 @@ impl Scene {
     fn new(is_cooperative: bool) -> Self {
         let (now, backoff) =
             (Instant::now(), Backoff::new(Duration::ZERO, Duration::ZERO, &Environment::default()));
-        let mut member =
-            Membership::new(&ConsumerSettings::default(), is_cooperative, backoff, now);
+        let mut member = Membership::new(
+            &ConsumerSettings::default(),
+            is_cooperative,
+            Duration::from_secs(30),
+            backoff,
+            now,
+        );
         member.subscribe(vec!["t".into()]);
         Self { member, now }
     }
@@ -162,14 +167,38 @@ fn session_timeout_is_enforced_without_the_coordinator() {
 }
 
 #[test]
-fn held_join_does_not_end_the_session() {
+fn held_join_does_not_end_a_session_that_heartbeats_renew() {
     let mut scene = Scene::stable(true);
     scene.heartbeat(refusal(RebalanceInProgress));
     scene.join();
-    scene.now += Duration::from_secs(200);
-    assert_eq!(scene.poll(), None);
+    for _ in 0..200 {
+        scene.heartbeat(refusal(RebalanceInProgress));
+    }
+    scene.heartbeat(refusal(IllegalGeneration));
     scene.finish_round(2, &[0, 1]);
     scene.hand(Assigned, &[]);
+}
+
+#[test]
+fn member_that_keeps_partitions_through_a_silent_join_loses_them_at_the_session_timeout() {
+    let mut scene = Scene::stable(true);
+    scene.heartbeat(refusal(RebalanceInProgress));
+    scene.join();
+    scene.now += Duration::from_secs(45);
+    assert_eq!(scene.poll(), Some(Action::Fence));
+}
+
+#[test]
+fn join_that_keeps_failing_reaches_the_program() {
+    let mut scene = Scene::new(false);
+    for is_told in [false, true, false] {
+        scene.join();
+        assert_eq!(
+            scene.member.on_joined(refusal(CoordinatorNotAvailable), scene.now).is_err(),
+            is_told
+        );
+        scene.now += Duration::from_secs(30);
+    }
 }
 
 #[test]
@@ -199,7 +228,8 @@ fn leaving_waits_only_so_long_for_a_held_join() {
     scene.join();
     scene.member.leave(scene.now + Duration::from_secs(5));
     assert_eq!(scene.poll(), None);
-    scene.now += Duration::from_secs(5);
+    scene.now += Duration::from_secs(4);
+    scene.heartbeat(refusal(RebalanceInProgress));
     assert_eq!(scene.poll(), Some(Action::Abandon));
     scene.hand(Revoked, &[0, 1]);
     assert_eq!(scene.poll(), Some(Action::Leave(seat(1))));
