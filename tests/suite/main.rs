@@ -3,15 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
 mod admin;
-mod broker_connections;
-mod broker_durability;
-mod broker_fetch;
-mod broker_groups;
-mod broker_lifecycle;
-mod broker_parity;
-mod broker_produce;
-mod broker_topics;
-mod broker_wire;
+mod broker;
 mod connections;
 mod consumer;
 mod groups;
@@ -19,4 +11,3 @@ mod java;
 mod lag;
 mod producer;
 mod producer_faults;
-mod wire;

@@ -1,14 +1,13 @@
 //! Starting, ending and restarting a broker, in memory and on a real disk.
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use klamm_broker::{Broker, Cluster, Environment, Error, Settings};
+use klamm_broker::{Cluster, Environment, Error};
 use klamm_protocol::environment::Workers;
 use klamm_protocol::messages::FindCoordinatorRequest;
+use klamm_tests::eventually;
 
-use crate::wire::{Wire, fetch, metadata, new_topic, produce};
+use super::fixtures::{Wire, fetch, metadata, new_topic, produce, start_on_disk};
 
 /// Does blocking work at once, on the thread that asks for it.
 #[derive(Debug)]
@@ -20,21 +19,9 @@ impl Workers for Inline {
     }
 }
 
-async fn on_disk(directory: &Path) -> Result<Broker, Error> {
-    let mut settings = Settings::default();
-    settings.set("listeners", "PLAINTEXT://127.0.0.1:0")?;
-    settings.set("log.dirs", directory.to_str().unwrap())?;
-    Broker::start(settings, Environment::default()).await
-}
-
 async fn until_no_task_is_left() {
     let runtime = tokio::runtime::Handle::current().metrics();
-    let gone = async {
-        while runtime.num_alive_tasks() > 0 {
-            tokio::task::yield_now().await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), gone).await.expect("every task should end");
+    eventually(async || runtime.num_alive_tasks() == 0).await;
 }
 
 /// A connection with a held fetch, to a node whose coordinator is running.
@@ -134,15 +121,15 @@ async fn start_that_cannot_be_honoured_says_why() {
 #[tokio::test]
 async fn data_directory_serves_one_broker_at_a_time() {
     let (directory, large) = (tempfile::tempdir().unwrap(), "x".repeat(500_000));
-    let first = on_disk(directory.path()).await.unwrap();
+    let first = start_on_disk(directory.path()).await.unwrap();
     let mut wire = Wire::to(first.address()).await;
     wire.create(new_topic("t")).await;
     wire.call(&produce("t", &large), 9).await;
-    let error = on_disk(directory.path()).await.unwrap_err().to_string();
+    let error = start_on_disk(directory.path()).await.unwrap_err().to_string();
     assert!(error.contains("another broker"), "{error}");
 
     first.kill().await;
-    let second = on_disk(directory.path()).await.unwrap();
+    let second = start_on_disk(directory.path()).await.unwrap();
     assert!(Wire::to(second.address()).await.values("t").await == [large]);
     second.stop().await.unwrap();
 }
@@ -150,7 +137,7 @@ async fn data_directory_serves_one_broker_at_a_time() {
 #[tokio::test]
 async fn directory_that_has_lost_its_metadata_is_refused_and_its_records_are_kept() {
     let directory = tempfile::tempdir().unwrap();
-    let broker = on_disk(directory.path()).await.unwrap();
+    let broker = start_on_disk(directory.path()).await.unwrap();
     let mut wire = Wire::to(broker.address()).await;
     wire.create(new_topic("t")).await;
     wire.call(&produce("t", "precious"), 9).await;
@@ -159,11 +146,11 @@ async fn directory_that_has_lost_its_metadata_is_refused_and_its_records_are_kep
     let (journal, backup) = (directory.path().join("metadata/journal"), directory.path().join("b"));
     std::fs::rename(&journal, &backup).unwrap();
     for _ in 0..2 {
-        let error = on_disk(directory.path()).await.unwrap_err();
+        let error = start_on_disk(directory.path()).await.unwrap_err();
         assert!(matches!(error, Error::Metadata { .. }), "{error}");
     }
     std::fs::rename(&backup, &journal).unwrap();
-    let broker = on_disk(directory.path()).await.unwrap();
+    let broker = start_on_disk(directory.path()).await.unwrap();
     assert_eq!(Wire::to(broker.address()).await.values("t").await, ["precious"]);
     broker.kill().await;
 }

@@ -15,7 +15,7 @@ use klamm_protocol::messages::*;
 use klamm_protocol::{StrBytes, Uuid};
 use klamm_tests::{Testbed, unique};
 
-use crate::wire::{Wire, metadata, name, new_topic};
+use super::fixtures::{Wire, metadata, name, new_topic};
 
 const TOPIC: i8 = 2;
 

@@ -6,7 +6,7 @@ mod membership;
 mod offsets;
 
 use klamm_protocol::ResponseError::*;
-use klamm_protocol::connection::{Connection, Options};
+use klamm_protocol::connection::Connection;
 use klamm_protocol::messages::create_topics_request::CreatableTopic;
 use klamm_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use klamm_protocol::messages::leave_group_request::MemberIdentity;
@@ -16,8 +16,10 @@ use klamm_protocol::messages::offset_delete_request::*;
 use klamm_protocol::messages::offset_fetch_request::*;
 use klamm_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use klamm_protocol::messages::*;
-use klamm_protocol::{Address, Api, Environment, Message, StrBytes, Uuid};
+use klamm_protocol::{Address, Api, Environment, StrBytes, Uuid};
 use klamm_tests::{Testbed, eventually, unique};
+
+use super::fixtures::{connect, versions};
 
 /// A group of its own, a topic of two partitions, and a connection to the group's coordinator.
 struct Group {
@@ -197,10 +199,6 @@ impl Group {
     }
 }
 
-async fn connect(address: &Address) -> Connection {
-    Connection::open(&Environment::default(), address, &Options::default()).await.unwrap()
-}
-
 /// Connects to the coordinator of `group`, once that is ready.
 async fn find_coordinator(bootstrap: &str, group: &GroupId) -> Connection {
     let any = connect(&bootstrap.split(',').next().unwrap().parse().unwrap()).await;
@@ -211,10 +209,6 @@ async fn find_coordinator(bootstrap: &str, group: &GroupId) -> Connection {
     let request = OffsetFetchRequest::default().with_group_id(group.clone());
     eventually(async || coordinator.call(&request, 7).await.unwrap().error_code == 0).await;
     coordinator
-}
-
-fn versions<R: Message>() -> impl Iterator<Item = i16> {
-    R::VERSIONS.min..=R::VERSIONS.max
 }
 
 fn commit_errors(answer: &OffsetCommitResponse) -> Vec<i16> {

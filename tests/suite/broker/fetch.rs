@@ -6,7 +6,7 @@ use klamm_protocol::messages::fetch_response::PartitionData;
 use klamm_protocol::messages::{FetchRequest, ListOffsetsRequest};
 use klamm_protocol::records::Compression;
 
-use crate::broker_wire::{LATEST, Wire, headers, outcome, plain, records, versions};
+use super::fixtures::{LATEST, RawTopic, headers, outcome, plain, records, versions};
 
 /// Far longer than a call may take, so a fetch that waits this out fails its test.
 const FOREVER_MS: i32 = 600_000;
@@ -17,14 +17,14 @@ fn offsets(data: &PartitionData) -> Vec<i64> {
 
 #[tokio::test]
 async fn every_version_reads_from_the_batch_that_holds_the_offset() {
-    let wire = Wire::start(1, &[]).await;
+    let topic = RawTopic::start(1, &[]).await;
     for codec in [Compression::None, Compression::Gzip, Compression::Zstd] {
-        wire.produce(records(&[1, 2], 10).finish(codec).unwrap().into()).await.unwrap();
+        topic.produce(records(&[1, 2], 10).finish(codec).unwrap().into()).await.unwrap();
     }
     for version in versions::<FetchRequest>() {
         for isolation in [0, 1] {
-            let request = wire.fetch_request(&[(0, 3)], 10_000).with_isolation_level(isolation);
-            let data = wire.fetch(&request, version).await.remove(0);
+            let request = topic.fetch_request(&[(0, 3)], 10_000).with_isolation_level(isolation);
+            let data = topic.fetch(&request, version).await.remove(0);
             assert_eq!(offsets(&data), [2, 4], "v{version}");
             assert_eq!((data.error_code, data.high_watermark, data.last_stable_offset), (0, 6, 6));
             assert_eq!(data.aborted_transactions, (isolation == 1).then(Vec::new));
@@ -34,10 +34,10 @@ async fn every_version_reads_from_the_batch_that_holds_the_offset() {
 
 #[tokio::test]
 async fn empty_and_failed_partitions_have_empty_records_and_not_null() {
-    let wire = Wire::start(3, &[]).await;
+    let topic = RawTopic::start(3, &[]).await;
     for version in versions::<FetchRequest>() {
-        let request = wire.fetch_request(&[(0, 0), (1, 1), (2, -1), (3, 0)], 10_000);
-        let answers = wire.fetch(&request, version).await;
+        let request = topic.fetch_request(&[(0, 0), (1, 1), (2, -1), (3, 0)], 10_000);
+        let answers = topic.fetch(&request, version).await;
         assert_eq!(
             answers.iter().map(|data| outcome(data.error_code)).collect::<Vec<_>>(),
             [Ok(()), Err(OffsetOutOfRange), Err(OffsetOutOfRange), Err(UnknownTopicOrPartition)]
@@ -48,10 +48,10 @@ async fn empty_and_failed_partitions_have_empty_records_and_not_null() {
 
 #[tokio::test]
 async fn only_the_first_batch_of_an_answer_may_exceed_its_limits() {
-    let wire = Wire::start(3, &[]).await;
+    let topic = RawTopic::start(3, &[]).await;
     let batch = plain(&records(&[1], 1000));
     for _ in 0..3 {
-        wire.send(&wire.produce_request([(1, batch.clone()), (2, batch.clone())]), 13).await;
+        topic.send(&topic.produce_request([(1, batch.clone()), (2, batch.clone())]), 13).await;
     }
     let size = batch.len() as i32;
     for (partition_limit, total_limit, expected) in [
@@ -61,40 +61,40 @@ async fn only_the_first_batch_of_an_answer_may_exceed_its_limits() {
         (size * 2 + 500, i32::MAX, [0, 2, 2]),
         (i32::MAX, size * 4, [0, 3, 1]),
     ] {
-        let request = wire.fetch_request(&[(0, 0), (1, 0), (2, 0)], partition_limit);
-        let answers = wire.fetch(&request.with_max_bytes(total_limit), 18).await;
+        let request = topic.fetch_request(&[(0, 0), (1, 0), (2, 0)], partition_limit);
+        let answers = topic.fetch(&request.with_max_bytes(total_limit), 18).await;
         assert_eq!(answers.iter().map(|data| headers(data).len()).collect::<Vec<_>>(), expected);
     }
 }
 
 #[tokio::test]
 async fn waiting_fetch_is_answered_when_enough_has_come() {
-    let mut wire = Wire::start(2, &[]).await;
-    let request = wire.fetch_request(&[(1, 0), (0, 0)], 10_000).with_min_bytes(1500);
-    let waiting = wire.fetch(&request.with_max_wait_ms(FOREVER_MS), 18);
-    wire.reconnect().await;
+    let mut topic = RawTopic::start(2, &[]).await;
+    let request = topic.fetch_request(&[(1, 0), (0, 0)], 10_000).with_min_bytes(1500);
+    let waiting = topic.fetch(&request.with_max_wait_ms(FOREVER_MS), 18);
+    topic.reconnect().await;
     for _ in 0..2 {
-        wire.produce(plain(&records(&[1], 1000))).await.unwrap();
+        topic.produce(plain(&records(&[1], 1000))).await.unwrap();
     }
     assert_eq!(offsets(&waiting.await[1]), [0, 1]);
 }
 
 #[tokio::test]
 async fn fetch_gives_what_there_is_once_its_wait_is_over() {
-    let wire = Wire::start(1, &[]).await;
-    wire.produce(plain(&records(&[1], 10))).await.unwrap();
-    let request = wire.fetch_request(&[(0, 0)], 10_000).with_min_bytes(5000).with_max_wait_ms(20);
-    assert_eq!(offsets(&wire.fetch(&request, 18).await[0]), [0]);
+    let topic = RawTopic::start(1, &[]).await;
+    topic.produce(plain(&records(&[1], 10))).await.unwrap();
+    let request = topic.fetch_request(&[(0, 0)], 10_000).with_min_bytes(5000).with_max_wait_ms(20);
+    assert_eq!(offsets(&topic.fetch(&request, 18).await[0]), [0]);
 }
 
 #[tokio::test]
 async fn errors_and_divergence_are_answered_without_waiting() {
-    let wire = Wire::start(1, &[]).await;
-    wire.produce(plain(&records(&[1], 10))).await.unwrap();
+    let topic = RawTopic::start(1, &[]).await;
+    topic.produce(plain(&records(&[1], 10))).await.unwrap();
     let fetch = async |change: fn(&mut FetchRequest)| {
-        let mut request = wire.fetch_request(&[(0, 9)], 10_000);
+        let mut request = topic.fetch_request(&[(0, 9)], 10_000);
         change(&mut request);
-        wire.fetch(&request.with_min_bytes(1).with_max_wait_ms(FOREVER_MS), 18).await.remove(0)
+        topic.fetch(&request.with_min_bytes(1).with_max_wait_ms(FOREVER_MS), 18).await.remove(0)
     };
     let data = fetch(|request| request.topics[0].topic_id = Uuid::from_u128(77)).await;
     assert_eq!(outcome(data.error_code), Err(UnknownTopicId));
@@ -107,9 +107,9 @@ async fn errors_and_divergence_are_answered_without_waiting() {
 
 #[tokio::test]
 async fn unknown_fetch_session_is_refused() {
-    let wire = Wire::start(1, &[]).await;
-    let request = wire.fetch_request(&[(0, 0)], 1).with_session_id(77).with_session_epoch(1);
-    let response = wire.connection.call(&request, 18).await.unwrap();
+    let topic = RawTopic::start(1, &[]).await;
+    let request = topic.fetch_request(&[(0, 0)], 1).with_session_id(77).with_session_epoch(1);
+    let response = topic.connection.call(&request, 18).await.unwrap();
     assert_eq!(
         (outcome(response.error_code), response.session_id),
         (Err(FetchSessionIdNotFound), 0)
@@ -118,10 +118,10 @@ async fn unknown_fetch_session_is_refused() {
 
 #[tokio::test]
 async fn offsets_are_listed_by_time_and_by_each_special_timestamp() {
-    let wire = Wire::start(2, &[]).await;
+    let topic = RawTopic::start(2, &[]).await;
     for timestamps in [[100, 300, 200], [250, 900, 900], [400, 500, 600]] {
         let batch = records(&timestamps, 10).finish(Compression::Lz4).unwrap();
-        wire.produce(batch.into()).await.unwrap();
+        topic.produce(batch.into()).await.unwrap();
     }
     let none = (-1, -1);
     for version in versions::<ListOffsetsRequest>() {
@@ -139,7 +139,7 @@ async fn offsets_are_listed_by_time_and_by_each_special_timestamp() {
             (-7, i16::MAX, none, none),
         ] {
             for (partition, expected) in [(0, full), (1, empty)] {
-                let answer = wire.list_offset(partition, timestamp, version).await;
+                let answer = topic.list_offset(partition, timestamp, version).await;
                 let found = outcome(answer.error_code).map(|()| (answer.offset, answer.timestamp));
                 let expected =
                     if version >= since { Ok(expected) } else { Err(UnsupportedVersion) };

@@ -1,9 +1,7 @@
 //! Topics and their configs, in every version of the requests that manage them.
 
-use std::ops::RangeInclusive;
-
-use klamm_broker::Cluster;
 use klamm_protocol::ResponseError::*;
+use klamm_protocol::Uuid;
 use klamm_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use klamm_protocol::messages::create_topics_request::CreatableTopicConfig;
 use klamm_protocol::messages::delete_topics_request::DeleteTopicState;
@@ -14,22 +12,10 @@ use klamm_protocol::messages::incremental_alter_configs_request::{
 };
 use klamm_protocol::messages::metadata_request::MetadataRequestTopic;
 use klamm_protocol::messages::*;
-use klamm_protocol::{Message, Uuid};
 
-use crate::wire::{Wire, metadata, name, new_topic, produce};
+use super::fixtures::{Wire, metadata, name, new_topic, produce, start_with, versions};
 
 const TOPIC: i8 = 2;
-
-async fn start(settings: &[(&str, &str)]) -> (Cluster, Wire) {
-    let builder = settings.iter().fold(Cluster::builder(), |builder, (k, v)| builder.set(*k, v));
-    let cluster = builder.start().await.unwrap();
-    let wire = Wire::to(cluster.node(1).address()).await;
-    (cluster, wire)
-}
-
-fn versions<M: Message>() -> RangeInclusive<i16> {
-    M::VERSIONS.min..=M::VERSIONS.max
-}
 
 /// Each topic's name, error code and number of partitions.
 async fn listed(
@@ -57,7 +43,7 @@ fn deletion(topic: &str, version: i16) -> DeleteTopicsRequest {
 
 #[tokio::test]
 async fn empty_topic_list_means_all_in_v0_and_none_later_where_null_means_all() {
-    let (_cluster, mut wire) = start(&[]).await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     wire.create(new_topic("t")).await;
     let all = [("t".to_owned(), 0, 1)];
 
@@ -70,7 +56,7 @@ async fn empty_topic_list_means_all_in_v0_and_none_later_where_null_means_all() 
 
 #[tokio::test]
 async fn unknown_topic_is_created_unless_the_request_forbids_it() {
-    let (_cluster, mut wire) = start(&[("num.partitions", "3")]).await;
+    let (_cluster, mut wire) = start_with(&[("num.partitions", "3")]).await;
     for version in versions::<MetadataRequest>() {
         let topic = format!("v{version}");
         if version >= 4 {
@@ -87,7 +73,7 @@ async fn unknown_topic_is_created_unless_the_request_forbids_it() {
 #[tokio::test]
 async fn broker_can_forbid_auto_creation_and_deletion() {
     let settings = [("auto.create.topics.enable", "false"), ("delete.topic.enable", "false")];
-    let (_cluster, mut wire) = start(&settings).await;
+    let (_cluster, mut wire) = start_with(&settings).await;
     wire.create(new_topic("kept")).await;
 
     assert_eq!(listed(&mut wire, &metadata(&["t"]), 12).await[0].1, UnknownTopicOrPartition.code());
@@ -98,7 +84,7 @@ async fn broker_can_forbid_auto_creation_and_deletion() {
 
 #[tokio::test]
 async fn minus_one_takes_the_brokers_defaults_and_the_topic_is_usable_at_once() {
-    let (_cluster, mut wire) = start(&[("num.partitions", "3")]).await;
+    let (_cluster, mut wire) = start_with(&[("num.partitions", "3")]).await;
     for version in versions::<CreateTopicsRequest>() {
         let topic = format!("v{version}");
         let request = CreateTopicsRequest::default().with_topics(vec![new_topic(&topic)]);
@@ -114,7 +100,7 @@ async fn minus_one_takes_the_brokers_defaults_and_the_topic_is_usable_at_once() 
 
 #[tokio::test]
 async fn each_topic_of_a_request_has_its_own_outcome_and_validation_creates_none() {
-    let (_cluster, mut wire) = start(&[]).await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     let long = "\u{1}".repeat(30_000);
     let config = |key: &str, value: Option<&'static str>| {
         let config = CreatableTopicConfig::default().with_name(key.to_owned().into());
@@ -141,7 +127,7 @@ async fn each_topic_of_a_request_has_its_own_outcome_and_validation_creates_none
 
 #[tokio::test]
 async fn recreated_topic_has_a_new_id_and_none_of_the_old_records() {
-    let (_cluster, mut wire) = start(&[]).await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     let mut old_id = Uuid::from_u128(7);
     for version in versions::<DeleteTopicsRequest>() {
         let id = wire.create(new_topic("t")).await.topic_id;
@@ -163,7 +149,7 @@ async fn recreated_topic_has_a_new_id_and_none_of_the_old_records() {
 
 #[tokio::test]
 async fn topic_grows_in_every_version() {
-    let (_cluster, mut wire) = start(&[]).await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     wire.create(new_topic("t")).await;
     for (version, count) in versions::<CreatePartitionsRequest>().zip(2..) {
         let topic = CreatePartitionsTopic::default()
@@ -181,7 +167,7 @@ async fn topic_grows_in_every_version() {
 
 #[tokio::test]
 async fn pages_of_any_size_cover_each_partition_once() {
-    let (_cluster, mut wire) = start(&[]).await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     for (topic, partitions) in [("c", 1), ("a", 3), ("b", 2)] {
         wire.create(new_topic(topic).with_num_partitions(partitions)).await;
     }
@@ -209,7 +195,7 @@ async fn pages_of_any_size_cover_each_partition_once() {
 
 #[tokio::test]
 async fn altered_config_is_described_and_in_force_when_it_is_answered() {
-    let (_cluster, mut wire) = start(&[("message.max.bytes", "5000")]).await;
+    let (_cluster, mut wire) = start_with(&[("message.max.bytes", "5000")]).await;
     wire.create(new_topic("t")).await;
     let key = "max.message.bytes";
     let (set, delete) = ((0, 0, "100", 1, MessageTooLarge.code()), (1, 1, "5000", 4, 0));
@@ -243,7 +229,7 @@ async fn altered_config_is_described_and_in_force_when_it_is_answered() {
 
 #[tokio::test]
 async fn cluster_is_described_with_the_address_of_the_listener_that_was_asked() {
-    let (cluster, mut wire) = start(&[
+    let (cluster, mut wire) = start_with(&[
         ("listeners", "A://127.0.0.1:0,B://127.0.0.1:0"),
         ("advertised.listeners", "B://elsewhere.invalid:1"),
         ("listener.security.protocol.map", "A:PLAINTEXT,B:PLAINTEXT"),

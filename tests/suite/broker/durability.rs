@@ -1,48 +1,36 @@
 //! What our broker keeps through restarts, crashes and changes of its metadata.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 
-use klamm_broker::{Broker, Cluster, Settings};
+use klamm_broker::Cluster;
 use klamm_protocol::ResponseError::*;
 use klamm_protocol::environment::{Disk, Environment, MemoryDisk};
 use klamm_protocol::messages::offset_for_leader_epoch_request::*;
 use klamm_protocol::messages::{DeleteTopicsRequest, InitProducerIdRequest};
 
-use crate::broker_wire::{LATEST, Wire, outcome, plain, records, sequenced, versions};
-
-async fn start_on(disk: Arc<dyn Disk>, directory: &Path) -> Result<Broker, klamm_broker::Error> {
-    let mut settings = Settings::default();
-    settings.set("listeners", "PLAINTEXT://127.0.0.1:0").unwrap();
-    settings.set("log.dirs", directory.to_str().unwrap()).unwrap();
-    let mut environment = Environment::default();
-    environment.disk = disk;
-    Broker::start(settings, environment).await
-}
-
-async fn start_in_memory(disk: &MemoryDisk) -> Broker {
-    start_on(Arc::new(disk.clone()), "data".as_ref()).await.unwrap()
-}
+use super::fixtures::{
+    LATEST, RawTopic, outcome, plain, records, sequenced, start_in_memory, start_on, versions,
+};
 
 fn partition_directories(disk: &MemoryDisk) -> Vec<String> {
     disk.list("data".as_ref()).unwrap().into_iter().filter(|name| name.starts_with('t')).collect()
 }
 
-async fn delete_topic(wire: &Wire) {
-    let request = DeleteTopicsRequest::default().with_topic_names(vec![wire.topic.clone()]);
-    assert_eq!(wire.connection.call(&request, 5).await.unwrap().responses[0].error_code, 0);
+async fn delete_topic(topic: &RawTopic) {
+    let request = DeleteTopicsRequest::default().with_topic_names(vec![topic.name.clone()]);
+    assert_eq!(topic.connection.call(&request, 5).await.unwrap().responses[0].error_code, 0);
 }
 
 #[tokio::test]
 async fn last_five_batches_resent_after_any_restart_get_their_first_offsets() {
     let cluster = Cluster::start().await.unwrap();
     let node = cluster.node(1);
-    let mut wire = Wire::create(node.address(), "t", 1, &[]).await;
+    let mut topic = RawTopic::create(node.address(), "t", 1, &[]).await;
     for (round, first) in [0, 12, 24].into_iter().enumerate() {
         let sequences = (first..first + 12).step_by(2);
         for sequence in sequences.clone() {
-            wire.produce(sequenced(1, 0, sequence, 2)).await.unwrap();
+            topic.produce(sequenced(1, 0, sequence, 2)).await.unwrap();
         }
         match round {
             0 => node.cut_power().await,
@@ -50,42 +38,42 @@ async fn last_five_batches_resent_after_any_restart_get_their_first_offsets() {
             _ => node.stop().await.unwrap(),
         }
         node.restart().await.unwrap();
-        wire.reconnect().await;
-        assert_eq!(wire.produce(sequenced(1, 0, first, 2)).await, Err(OutOfOrderSequenceNumber));
+        topic.reconnect().await;
+        assert_eq!(topic.produce(sequenced(1, 0, first, 2)).await, Err(OutOfOrderSequenceNumber));
         for sequence in sequences.skip(1) {
-            assert_eq!(wire.produce(sequenced(1, 0, sequence, 2)).await, Ok(sequence.into()));
+            assert_eq!(topic.produce(sequenced(1, 0, sequence, 2)).await, Ok(sequence.into()));
         }
     }
-    assert_eq!(wire.stored(0).await.len(), 18);
+    assert_eq!(topic.stored(0).await.len(), 18);
 }
 
 #[tokio::test]
 async fn producer_ids_never_repeat_after_power_loss() {
     let cluster = Cluster::start().await.unwrap();
-    let mut wire = Wire::create(cluster.node(1).address(), "t", 1, &[]).await;
+    let mut topic = RawTopic::create(cluster.node(1).address(), "t", 1, &[]).await;
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     let mut ids = BTreeSet::new();
     for count in [1, 1100, 1] {
         for _ in 0..count {
-            let id = wire.connection.call(&request, 5).await.unwrap().producer_id;
+            let id = topic.connection.call(&request, 5).await.unwrap().producer_id;
             assert!(id.0 >= 0 && ids.insert(id));
         }
         cluster.node(1).cut_power().await;
         cluster.node(1).restart().await.unwrap();
-        wire.reconnect().await;
+        topic.reconnect().await;
     }
 }
 
 #[tokio::test]
 async fn restart_begins_a_leader_epoch_that_fences_the_old_one() {
     let cluster = Cluster::start().await.unwrap();
-    let mut wire = Wire::create(cluster.node(1).address(), "t", 1, &[]).await;
+    let mut topic = RawTopic::create(cluster.node(1).address(), "t", 1, &[]).await;
     for _ in 0..2 {
-        wire.produce(plain(&records(&[1, 2], 10))).await.unwrap();
+        topic.produce(plain(&records(&[1, 2], 10))).await.unwrap();
         cluster.node(1).restart().await.unwrap();
-        wire.reconnect().await;
+        topic.reconnect().await;
     }
-    assert_eq!(wire.stored(0).await.iter().map(|b| b.leader_epoch).collect::<Vec<_>>(), [0, 1]);
+    assert_eq!(topic.stored(0).await.iter().map(|b| b.leader_epoch).collect::<Vec<_>>(), [0, 1]);
 
     for version in versions::<OffsetForLeaderEpochRequest>() {
         for (current, asked, expected) in [
@@ -99,11 +87,11 @@ async fn restart_begins_a_leader_epoch_that_fences_the_old_one() {
             let wanted = OffsetForLeaderPartition::default()
                 .with_current_leader_epoch(current)
                 .with_leader_epoch(asked);
-            let topic = OffsetForLeaderTopic::default().with_topic(wire.topic.clone());
+            let named = OffsetForLeaderTopic::default().with_topic(topic.name.clone());
             let request = OffsetForLeaderEpochRequest::default()
-                .with_topics(vec![topic.with_partitions(vec![wanted])]);
+                .with_topics(vec![named.with_partitions(vec![wanted])]);
             let end =
-                &wire.connection.call(&request, version).await.unwrap().topics[0].partitions[0];
+                &topic.connection.call(&request, version).await.unwrap().topics[0].partitions[0];
             assert_eq!(
                 outcome(end.error_code).map(|()| (end.leader_epoch, end.end_offset)),
                 expected
@@ -116,20 +104,22 @@ async fn restart_begins_a_leader_epoch_that_fences_the_old_one() {
 async fn real_files_serve_many_partitions_and_segments_after_a_kill() {
     let (directory, disk) = (tempfile::tempdir().unwrap(), Environment::default().disk);
     let broker = start_on(disk.clone(), directory.path()).await.unwrap();
-    let mut wire = Wire::create(broker.address(), "t", 100, &[("segment.bytes", "1048576")]).await;
+    let mut topic =
+        RawTopic::create(broker.address(), "t", 100, &[("segment.bytes", "1048576")]).await;
     let batch = plain(&records(&[1, 2], 20_000));
-    wire.send(&wire.produce_request((0..100).map(|partition| (partition, batch.clone()))), 13)
+    topic
+        .send(&topic.produce_request((0..100).map(|partition| (partition, batch.clone()))), 13)
         .await;
     for _ in 0..60 {
-        wire.produce(batch.clone()).await.unwrap();
+        topic.produce(batch.clone()).await.unwrap();
     }
     broker.kill().await;
 
     let broker = start_on(disk.clone(), directory.path()).await.unwrap();
-    wire.move_to(broker.address()).await;
-    assert_eq!(wire.stored(0).await.len(), 61);
+    topic.move_to(broker.address()).await;
+    assert_eq!(topic.stored(0).await.len(), 61);
     let all: Vec<_> = (0..100).map(|partition| (partition, 0)).collect();
-    for data in wire.fetch(&wire.fetch_request(&all, 1 + batch.len() as i32), 18).await {
+    for data in topic.fetch(&topic.fetch_request(&all, 1 + batch.len() as i32), 18).await {
         assert_eq!(data.records.unwrap()[16..], batch[16..]);
     }
     let names = disk.list(&directory.path().join("t-0")).unwrap();
@@ -142,7 +132,7 @@ async fn thousand_partitions_are_created_with_few_syncs_and_no_files() {
     let disk = MemoryDisk::new();
     let broker = start_in_memory(&disk).await;
     let before = disk.syncs();
-    Wire::create(broker.address(), "t", 1000, &[]).await;
+    RawTopic::create(broker.address(), "t", 1000, &[]).await;
     assert!(disk.syncs() - before < 10);
     assert_eq!(partition_directories(&disk), [""; 0]);
 }
@@ -151,7 +141,7 @@ async fn thousand_partitions_are_created_with_few_syncs_and_no_files() {
 async fn deleted_topic_wakes_its_fetches_and_leaves_nothing_to_its_namesake() {
     let disk = MemoryDisk::new();
     let broker = start_in_memory(&disk).await;
-    let mut old = Wire::create(broker.address(), "t", 2, &[]).await;
+    let mut old = RawTopic::create(broker.address(), "t", 2, &[]).await;
     let batch = sequenced(1, 0, 0, 3);
     old.send(&old.produce_request([(0, batch.clone()), (1, batch)]), 13).await;
     let request = old.fetch_request(&[(0, 3)], 1000).with_min_bytes(1).with_max_wait_ms(600_000);
@@ -160,7 +150,7 @@ async fn deleted_topic_wakes_its_fetches_and_leaves_nothing_to_its_namesake() {
     delete_topic(&old).await;
     assert_ne!(waiting.await[0].error_code, 0);
 
-    let new = Wire::create(broker.address(), "t", 1, &[]).await;
+    let new = RawTopic::create(broker.address(), "t", 1, &[]).await;
     assert_eq!(new.produce(sequenced(1, 0, 0, 1)).await, Ok(0));
     assert_eq!(new.list_offset(0, LATEST, 7).await.offset, 1);
     assert_eq!(old.produce(sequenced(1, 0, 3, 1)).await, Err(UnknownTopicId));
@@ -172,10 +162,10 @@ async fn deleted_topic_wakes_its_fetches_and_leaves_nothing_to_its_namesake() {
 async fn start_removes_data_whose_deletion_is_recorded_and_sets_aside_unknown_data() {
     let disk = MemoryDisk::new();
     let broker = start_in_memory(&disk).await;
-    let wire = Wire::create(broker.address(), "t", 1, &[]).await;
-    wire.produce(plain(&records(&[1], 10))).await.unwrap();
+    let topic = RawTopic::create(broker.address(), "t", 1, &[]).await;
+    topic.produce(plain(&records(&[1], 10))).await.unwrap();
     disk.rename("data/t-0".as_ref(), "saved".as_ref()).unwrap();
-    delete_topic(&wire).await;
+    delete_topic(&topic).await;
     broker.stop().await.unwrap();
 
     disk.rename("saved".as_ref(), "data/t-0".as_ref()).unwrap();
@@ -193,27 +183,27 @@ async fn start_removes_data_whose_deletion_is_recorded_and_sets_aside_unknown_da
 async fn failing_disk_gives_storage_errors_and_loses_nothing_acknowledged() {
     let disk = MemoryDisk::new();
     let broker = start_in_memory(&disk).await;
-    let mut wire = Wire::create(broker.address(), "t", 2, &[]).await;
-    wire.produce(sequenced(1, 0, 0, 1)).await.unwrap();
+    let mut topic = RawTopic::create(broker.address(), "t", 2, &[]).await;
+    topic.produce(sequenced(1, 0, 0, 1)).await.unwrap();
     disk.fail_after(1);
-    assert_eq!(wire.produce(sequenced(1, 0, 1, 1)).await, Err(KafkaStorageError));
+    assert_eq!(topic.produce(sequenced(1, 0, 1, 1)).await, Err(KafkaStorageError));
     for (version, error) in [(5, NotLeaderOrFollower), (6, KafkaStorageError)] {
-        let answers = wire.fetch(&wire.fetch_request(&[(1, 0)], 1000), version).await;
+        let answers = topic.fetch(&topic.fetch_request(&[(1, 0)], 1000), version).await;
         assert_eq!(outcome(answers[0].error_code), Err(error));
     }
     assert!(broker.stop().await.is_err());
 
     let broker = start_in_memory(&disk.lose_power(None)).await;
-    wire.move_to(broker.address()).await;
-    assert_eq!(wire.stored(0).await.len(), 1);
+    topic.move_to(broker.address()).await;
+    assert_eq!(topic.stored(0).await.len(), 1);
 }
 
 #[tokio::test]
 async fn damage_in_synced_data_stops_the_start_and_names_the_file() {
     let disk = MemoryDisk::new();
     let broker = start_in_memory(&disk).await;
-    let wire = Wire::create(broker.address(), "t", 1, &[]).await;
-    wire.produce(plain(&records(&[1], 10))).await.unwrap();
+    let topic = RawTopic::create(broker.address(), "t", 1, &[]).await;
+    topic.produce(plain(&records(&[1], 10))).await.unwrap();
     broker.kill().await;
 
     let segment = "data/t-0/00000000000000000000.log";

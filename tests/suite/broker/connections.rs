@@ -1,17 +1,9 @@
 //! What a client meets on a connection to our broker: versions, order, and the end of bad frames.
 
-use klamm_broker::Cluster;
 use klamm_protocol::messages::*;
 use klamm_protocol::{Message, ResponseError, frame};
 
-use crate::wire::{Wire, fetch, metadata, new_topic, produce, values};
-
-async fn start() -> (Cluster, Wire) {
-    let cluster =
-        Cluster::builder().set("socket.request.max.bytes", 8 << 20).start().await.unwrap();
-    let wire = Wire::to(cluster.node(1).address()).await;
-    (cluster, wire)
-}
+use super::fixtures::{Wire, fetch, metadata, new_topic, produce, start_with, values};
 
 /// A frame with a flexible header, or a classic one and a spare byte, and then `body`.
 fn raw(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
@@ -28,7 +20,7 @@ fn greeting() -> ApiVersionsRequest {
 
 #[tokio::test]
 async fn too_new_api_versions_is_answered_in_v0_form_and_the_client_can_ask_again() {
-    let (_cluster, mut wire) = start().await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     wire.write(&raw(ApiKey::ApiVersions as i16, 99, b"fields from the future")).await;
 
     let newest = ApiVersionsRequest::VERSIONS.max;
@@ -39,7 +31,7 @@ async fn too_new_api_versions_is_answered_in_v0_form_and_the_client_can_ask_agai
 
 #[tokio::test]
 async fn versions_that_old_librdkafka_probes_for_are_advertised() {
-    let (_cluster, mut wire) = start().await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     let response = wire.call(&greeting(), 3).await;
     for key in [ApiKey::Produce, ApiKey::FindCoordinator, ApiKey::JoinGroup] {
         let api = response.api_keys.iter().find(|api| api.api_key == key as i16).unwrap();
@@ -50,7 +42,7 @@ async fn versions_that_old_librdkafka_probes_for_are_advertised() {
 
 #[tokio::test]
 async fn client_that_expects_another_broker_is_sent_back_to_bootstrap() {
-    let (_cluster, mut wire) = start().await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     let cluster_id = wire.call(&metadata(&[]), 12).await.cluster_id;
     for (cluster_id, node_id, error) in [
         (cluster_id.clone(), 1, 0),
@@ -65,7 +57,7 @@ async fn client_that_expects_another_broker_is_sent_back_to_bootstrap() {
 
 #[tokio::test]
 async fn held_fetch_is_answered_before_the_faster_requests_behind_it() {
-    let (_cluster, mut wire) = start().await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     wire.create(new_topic("t")).await;
 
     // Only the produce can end the fetch's wait, so it must be applied while the fetch is held.
@@ -80,7 +72,7 @@ async fn held_fetch_is_answered_before_the_faster_requests_behind_it() {
 
 #[tokio::test]
 async fn pipelined_requests_are_applied_in_arrival_order() {
-    let (_cluster, mut wire) = start().await;
+    let (_cluster, mut wire) = start_with(&[]).await;
     let created =
         wire.send(&CreateTopicsRequest::default().with_topics(vec![new_topic("t")]), 7).await;
     let sent: Vec<_> = (0..200).map(|number| number.to_string()).collect();
@@ -102,7 +94,7 @@ async fn pipelined_requests_are_applied_in_arrival_order() {
 
 #[tokio::test]
 async fn bad_frame_closes_its_connection_after_earlier_answers_and_harms_no_other() {
-    let (cluster, mut bystander) = start().await;
+    let (cluster, mut bystander) = start_with(&[("socket.request.max.bytes", "8388608")]).await;
     let key = ApiKey::Metadata as i16;
     let hoard = frame::encode_request(&metadata(&vec![""; 1_100_000]), 9, 7, &"".into()).unwrap();
     for (what, bytes) in [

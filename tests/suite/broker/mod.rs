@@ -1,0 +1,11 @@
+//! The broker, spoken to in raw requests, so that these tests don't depend on our client.
+
+mod connections;
+mod durability;
+mod fetch;
+mod fixtures;
+mod groups;
+mod lifecycle;
+mod parity;
+mod produce;
+mod topics;
