@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use crate::api::Services;
 use crate::controller::{Controller, Draft, Intent};
+use crate::coordinator::Node;
 use crate::error::Error;
 use crate::group::Coordinator;
 use crate::log::DataDirectory;
@@ -191,13 +192,14 @@ impl Parts {
 
     fn serve(&self, ports: &[Port], listeners: Vec<Box<dyn Listener>>) {
         let Self { environment, settings, tasks, controller, replicas, .. } = self.clone();
-        let groups = Coordinator::start(
-            environment.clone(),
-            settings.clone(),
-            &tasks,
-            controller.clone(),
-            replicas.clone(),
-        );
+        let node = Node {
+            environment: environment.clone(),
+            settings: settings.clone(),
+            tasks: tasks.clone(),
+            controller: controller.clone(),
+            replicas: replicas.clone(),
+        };
+        let groups = Coordinator::start(node, |_| Default::default());
         let services = Services {
             environment: environment.clone(),
             settings: settings.clone(),

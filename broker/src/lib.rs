@@ -18,6 +18,7 @@
 mod api;
 mod broker;
 mod controller;
+mod coordinator;
 mod embedded;
 mod error;
 mod group;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use klamm_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use klamm_protocol::{ResponseError, StrBytes};
-use tokio::time::Instant;
 
-use super::journal::Journal;
 use super::record::Record;
+use crate::coordinator::{Journal, Now};
 use crate::settings::Settings;
 
 #[derive(Debug)]
@@ -23,13 +22,6 @@ impl Context {
     pub(super) fn write(&mut self, records: &[Record]) -> Result<(), ResponseError> {
         self.journal.write(records, self.now.unix_ms)
     }
-}
-
-/// One moment on both clocks: timeouts go by the first, and records carry the second.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Now {
-    pub(super) instant: Instant,
-    pub(super) unix_ms: i64,
 }
 
 /// Stands for a request whose answer may have to wait for other members. It gets exactly one.

@@ -4,6 +4,8 @@
 use bytes::{Buf, BufMut, Bytes};
 use klamm_protocol::{StrBytes, Uuid};
 
+use crate::coordinator::{MalformedRecord, Reader, Storable, Writer};
+
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
@@ -54,18 +56,13 @@ pub(super) struct StoredMember {
     pub(super) assignment: Bytes,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("a record is not in the format that its key names")]
-pub(super) struct MalformedRecord;
-
-impl Record {
-    pub(super) fn group_id(&self) -> &StrBytes {
+impl Storable for Record {
+    fn subject(&self) -> &str {
         let (Self::Offset { group, .. } | Self::Group { group, .. }) = self;
         group
     }
 
-    /// The key and the value, unless a string is too long for the format.
-    pub(super) fn encode(&self) -> Option<(Vec<u8>, Option<Vec<u8>>)> {
+    fn encode(&self) -> Option<(Vec<u8>, Option<Vec<u8>>)> {
         let mut key;
         let value = match self {
             Self::Offset { group, topic, partition, value } => {
@@ -83,14 +80,16 @@ impl Record {
         };
         Some((key.out, if let Some(value) = value { Some(value?) } else { None }))
     }
+}
 
+impl Record {
     /// Gives `None` for the kinds of record that other group protocols write.
     pub(super) fn decode(
         mut key: &[u8],
         value: Option<&[u8]>,
     ) -> Result<Option<Self>, MalformedRecord> {
         let kind = key.try_get_i16().map_err(|_| MalformedRecord)?;
-        let key = Reader { rest: key, version: 0 };
+        let key = Reader::key(key);
         let record = match kind {
             LEGACY_OFFSET_KEY | OFFSET_KEY => Self::decode_offset(key, value),
             GROUP_KEY => Self::decode_group(key, value),
@@ -134,7 +133,7 @@ impl Committed {
     }
 
     fn decode(value: &[u8]) -> Option<Self> {
-        let mut value = Reader::versioned(value)?;
+        let mut value = Reader::versioned(value, FLEXIBLE)?;
         Some(Self {
             offset: value.i64()?,
             leader_epoch: if value.version >= 3 { value.i32()? } else { -1 },
@@ -176,7 +175,7 @@ impl StoredGroup {
     }
 
     fn decode(value: &[u8]) -> Option<Self> {
-        let mut value = Reader::versioned(value)?;
+        let mut value = Reader::versioned(value, FLEXIBLE)?;
         Some(Self {
             protocol_type: value.string()?,
             generation: value.i32()?,
@@ -207,125 +206,5 @@ impl StoredMember {
             member.rebalance_timeout_ms = member.session_timeout_ms;
         }
         Some(member)
-    }
-}
-
-/// Its methods give `None` for what is too long to write.
-struct Writer {
-    out: Vec<u8>,
-}
-
-impl Writer {
-    fn new(prefix: i16) -> Self {
-        let mut out = Vec::with_capacity(64);
-        out.put_i16(prefix);
-        Self { out }
-    }
-
-    fn string(&mut self, text: &str) -> Option<()> {
-        self.nullable_string(Some(text))
-    }
-
-    fn nullable_string(&mut self, text: Option<&str>) -> Option<()> {
-        self.out.put_i16(text.map_or(Ok(-1), |text| text.len().try_into()).ok()?);
-        self.out.put_slice(text.unwrap_or_default().as_bytes());
-        Some(())
-    }
-
-    fn compact_string(&mut self, text: &str) -> Option<()> {
-        i16::try_from(text.len()).ok()?;
-        self.varint(text.len() + 1);
-        self.out.put_slice(text.as_bytes());
-        Some(())
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) -> Option<()> {
-        self.out.put_i32(bytes.len().try_into().ok()?);
-        self.out.put_slice(bytes);
-        Some(())
-    }
-
-    fn only_tag(&mut self, tag: usize, field: &[u8]) {
-        [1, tag, field.len()].into_iter().for_each(|number| self.varint(number));
-        self.out.put_slice(field);
-    }
-
-    fn varint(&mut self, mut number: usize) {
-        while number >= 0x80 {
-            self.out.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.out.push(number as u8);
-    }
-}
-
-/// Its methods give `None` for what is cut short or out of range. What they give is copied.
-struct Reader<'a> {
-    rest: &'a [u8],
-    version: i16,
-}
-
-impl<'a> Reader<'a> {
-    fn versioned(mut rest: &'a [u8]) -> Option<Self> {
-        let version = rest.try_get_i16().ok().filter(|&version| version >= 0)?;
-        Some(Self { rest, version })
-    }
-
-    fn i32(&mut self) -> Option<i32> {
-        self.rest.try_get_i32().ok()
-    }
-
-    fn i64(&mut self) -> Option<i64> {
-        self.rest.try_get_i64().ok()
-    }
-
-    fn string(&mut self) -> Option<StrBytes> {
-        self.nullable_string()?
-    }
-
-    fn nullable_string(&mut self) -> Option<Option<StrBytes>> {
-        let length = if self.version >= FLEXIBLE {
-            self.varint()?.checked_sub(1)
-        } else {
-            self.rest.try_get_i16().ok()?.try_into().ok()
-        };
-        let Some(length) = length else { return Some(None) };
-        let text = Bytes::copy_from_slice(self.rest.split_off(..length)?);
-        StrBytes::from_utf8(text).ok().map(Some)
-    }
-
-    fn bytes(&mut self) -> Option<Bytes> {
-        let length = self.length()?;
-        self.rest.split_off(..length).map(Bytes::copy_from_slice)
-    }
-
-    /// The length of an array or of bytes.
-    fn length(&mut self) -> Option<usize> {
-        if self.version >= FLEXIBLE {
-            self.varint()?.checked_sub(1)
-        } else {
-            self.i32()?.try_into().ok()
-        }
-    }
-
-    fn tags(&mut self) -> Option<Vec<(usize, &'a [u8])>> {
-        let count = if self.version >= FLEXIBLE { self.varint()? } else { 0 };
-        let field = |_| {
-            let (tag, length) = (self.varint()?, self.varint()?);
-            Some((tag, self.rest.split_off(..length)?))
-        };
-        (0..count).map(field).collect()
-    }
-
-    fn varint(&mut self) -> Option<usize> {
-        let mut number = 0;
-        for shift in (0..32).step_by(7) {
-            let byte = self.rest.try_get_u8().ok()?;
-            number |= usize::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
     }
 }

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use klamm_protocol::messages::SyncGroupRequest;
 use klamm_protocol::messages::describe_groups_response::DescribedGroup;
 use klamm_protocol::messages::leave_group_request::MemberIdentity;
@@ -14,11 +13,11 @@ use klamm_protocol::{ResponseError, StrBytes, Uuid};
 use tokio::time::Instant;
 
 use super::classic::{ClassicGroup, Identity, Join};
-use super::context::{Answers, Context, Now, Ticket, detach};
-use super::deadlines::Deadlines;
-use super::journal::Journal;
+use super::context::{Answers, Context, Ticket, detach};
 use super::offsets::{self, Commit, Offsets};
 use super::record::Record;
+use crate::coordinator::{Deadlines, Entry, Journal, Layout, Machine, MalformedRecord, Now};
+use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::settings::Settings;
 
 type Outcome = Result<(), ResponseError>;
@@ -41,10 +40,18 @@ struct Group {
     stored: bool,
 }
 
-/// What the driver does with a shard.
-impl Shard {
-    /// It can write once its batches have a [limit](Self::limit_batches).
-    pub(super) fn new(settings: Arc<Settings>, now: Now) -> Self {
+impl Machine for Shard {
+    const TOPIC: &str = OFFSETS_TOPIC;
+
+    fn layout(settings: &Settings) -> Layout {
+        Layout {
+            partitions: settings.offsets_topic_partitions,
+            replication_factor: settings.offsets_topic_replication_factor,
+            segment_bytes: settings.offsets_topic_segment_bytes,
+        }
+    }
+
+    fn new(settings: Arc<Settings>, now: Now) -> Self {
         let journal = Journal::default();
         Self {
             groups: BTreeMap::new(),
@@ -54,10 +61,48 @@ impl Shard {
         }
     }
 
-    pub(super) fn limit_batches(&mut self, max_bytes: usize) {
-        self.context.journal.max_batch_bytes = max_bytes;
+    fn load(&mut self, entry: Entry<'_>, image: &Image) -> Result<(), MalformedRecord> {
+        let Some(mut record) = Record::decode(entry.key, entry.value)? else { return Ok(()) };
+        // An offset that was stored without a topic id belongs to the topic that has its name.
+        if let Record::Offset { topic, value: Some(committed), .. } = &mut record
+            && committed.topic_id.is_nil()
+            && let Some(topic) = image.topic(topic)
+        {
+            committed.topic_id = topic.id;
+        }
+        self.replay(record);
+        Ok(())
     }
 
+    /// Each member has a whole session from `now` to find its coordinator.
+    fn start(&mut self, now: Now) {
+        self.context.now = now;
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.change(&id, ClassicGroup::resume);
+        }
+    }
+
+    fn advance(&mut self, now: Now) {
+        self.context.now = now;
+        while let Some(id) = self.deadlines.pop_due(now.instant) {
+            self.change(&id, ClassicGroup::expire);
+        }
+    }
+
+    fn observe(&mut self, image: &Arc<Image>) {
+        self.forget_topics(|id| id.is_nil() || image.is_deleted(id));
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.earliest()
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.context.journal
+    }
+}
+
+impl Shard {
     /// Applies a record of the log.
     pub(super) fn replay(&mut self, record: Record) {
         match record {
@@ -87,22 +132,6 @@ impl Shard {
         }
     }
 
-    /// Ends the replay. Each member has a whole session from `now` to find its coordinator.
-    pub(super) fn start(&mut self, now: Now) {
-        self.context.now = now;
-        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.change(&id, ClassicGroup::resume);
-        }
-    }
-
-    /// Sets the time, and acts on every deadline that has come.
-    pub(super) fn advance(&mut self, now: Now) {
-        self.context.now = now;
-        while let Some(id) = self.deadlines.pop_due(now.instant) {
-            self.change(&id, ClassicGroup::expire);
-        }
-    }
-
     /// Deletes all offsets in topics that are gone.
     pub(super) fn forget_topics(&mut self, is_gone: impl Fn(Uuid) -> bool) {
         if self.topics.extract_if(.., |&id| is_gone(id)).count() == 0 {
@@ -114,19 +143,6 @@ impl Shard {
         // If they can't be written now, the next load finds the same topics gone.
         let _ = self.context.write(&tombstones);
         tombstones.into_iter().for_each(|record| self.replay(record));
-    }
-
-    pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.earliest()
-    }
-
-    /// How many records it has written. An answer may leave once those before it are durable.
-    pub(super) fn position(&self) -> u64 {
-        self.context.journal.position()
-    }
-
-    pub(super) fn take_batches(&mut self) -> Vec<Bytes> {
-        self.context.journal.take()
     }
 
     pub(super) fn take_answers(&mut self) -> Answers {

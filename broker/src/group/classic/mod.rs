@@ -17,7 +17,7 @@ use klamm_protocol::{ResponseError, StrBytes};
 use tokio::time::Instant;
 
 use super::context::{Context, Ticket};
-use super::deadlines::Deadlines;
+use crate::coordinator::Deadlines;
 pub(crate) use join::Join;
 use members::Members;
 use rebalance::InitialDelay;

@@ -18,9 +18,10 @@ use klamm_protocol::records::Batch;
 use klamm_protocol::{ResponseError, StrBytes, Uuid};
 use tokio::time::Instant;
 
-use super::context::{Now, Ticket};
+use super::context::Ticket;
 use super::record::Record;
 use super::{Commit, Identity, Join, Shard};
+use crate::coordinator::{Machine, Now};
 use crate::settings::Settings;
 
 type Outcome = Result<(), ResponseError>;
@@ -154,7 +155,7 @@ impl Stage {
         for (ticket, answer) in answers.syncs {
             assert!(self.syncs.insert(ticket, answer).is_none(), "{ticket:?} is answered twice");
         }
-        self.log.extend(self.shard.take_batches());
+        self.log.extend(self.shard.journal().take());
     }
 
     fn send_join(&mut self, member: &Consumer, request: JoinGroupRequest) -> Ticket {
@@ -267,7 +268,7 @@ impl Stage {
 
 fn new_shard(settings: &Settings, now: Now) -> Shard {
     let mut shard = Shard::new(Arc::new(settings.clone()), now);
-    shard.limit_batches(MAX_BATCH_BYTES);
+    shard.journal().limit(MAX_BATCH_BYTES);
     shard
 }
 

@@ -50,7 +50,7 @@ fn commits_share_a_batch_and_the_last_one_wins() {
     for offset in [5, 9, 7] {
         store(&mut stage, vec![commit("t", 0, offset)]).unwrap();
     }
-    assert_eq!(stage.shard.position(), 3);
+    assert_eq!(stage.shard.journal().position(), 3);
     stage.reload();
     assert_eq!((stage.log.len(), stage.offset("t")), (1, Some(7)));
 }
@@ -72,7 +72,7 @@ fn commit_with_a_record_that_cannot_be_stored_stores_nothing() {
     let (mut stage, metadata) = (Stage::new(&[]), "m".repeat(MAX_BATCH_BYTES));
     let commits = vec![commit("t", 0, 1), Commit { metadata: &metadata, ..commit("u", 0, 1) }];
     assert_eq!(store(&mut stage, commits), Err(UnknownServerError));
-    assert_eq!((stage.summary().as_str(), stage.shard.position()), ("Dead", 0));
+    assert_eq!((stage.summary().as_str(), stage.shard.journal().position()), ("Dead", 0));
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use super::*;
+use crate::coordinator::Storable;
 use crate::group::record::{Committed, StoredGroup, StoredMember};
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x01g\0\x01t\0\0\0\x02";

@@ -4,14 +4,21 @@ use bytes::Bytes;
 use klamm_protocol::ResponseError;
 use klamm_protocol::records::{self, BatchBuilder, BatchHeader, Compression, Headers};
 
-use super::record::Record;
-
 /// Once this much waits for a stalled log, further changes are refused.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
+/// A record of an internal topic.
+pub(crate) trait Storable {
+    /// The group or transactional id that it is about.
+    fn subject(&self) -> &str;
+
+    /// The key and the value, unless a string is too long for the format.
+    fn encode(&self) -> Option<(Vec<u8>, Option<Vec<u8>>)>;
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Journal {
-    pub(super) max_batch_bytes: usize,
+pub(crate) struct Journal {
+    max_batch_bytes: usize,
     waiting: Vec<BatchBuilder>,
     waiting_bytes: usize,
     /// How many records were ever written.
@@ -19,12 +26,21 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn position(&self) -> u64 {
+    pub(crate) fn limit(&mut self, max_batch_bytes: usize) {
+        self.max_batch_bytes = max_batch_bytes;
+    }
+
+    /// An answer may leave once the records before this position are durable.
+    pub(crate) fn position(&self) -> u64 {
         self.position
     }
 
     /// Queues all of `records` or none. If one batch can hold them, a crash won't part them either.
-    pub(super) fn write(&mut self, records: &[Record], unix_ms: i64) -> Result<(), ResponseError> {
+    pub(crate) fn write(
+        &mut self,
+        records: &[impl Storable],
+        unix_ms: i64,
+    ) -> Result<(), ResponseError> {
         if self.waiting_bytes > MAX_WAITING_BYTES {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
@@ -40,21 +56,21 @@ impl Journal {
     }
 
     /// The batches that bring the log up to the [`position`](Self::position).
-    pub(super) fn take(&mut self) -> Vec<Bytes> {
+    pub(crate) fn take(&mut self) -> Vec<Bytes> {
         self.waiting_bytes = 0;
         let finish = |batch: BatchBuilder| batch.finish(Compression::None).map(Bytes::from);
         let batches = self.waiting.drain(..).map(finish);
         batches.collect::<Result<_, _>>().expect("only compression can fail")
     }
 
-    fn encode(&self, record: &Record) -> Result<Encoded, ResponseError> {
+    fn encode(&self, record: &impl Storable) -> Result<Encoded, ResponseError> {
         let encoded = record.encode().map(|(key, value)| Encoded { key, value });
         let fits = |encoded: &Encoded| BatchHeader::SIZE + encoded.size() <= self.max_batch_bytes;
         encoded.filter(fits).ok_or_else(|| {
             tracing::warn!(
-                "cannot store the state of group {:?}: it is over the max.message.bytes of \
-                 __consumer_offsets ({}), or has a name of over 32767 bytes",
-                record.group_id(),
+                "cannot store the state of {:?}: it is over the max.message.bytes of \
+                 its internal topic ({}), or has a name of over 32767 bytes",
+                record.subject(),
                 self.max_batch_bytes,
             );
             // Kafka has no more telling error for this either.

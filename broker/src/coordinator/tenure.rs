@@ -1,24 +1,21 @@
-//! The task of one partition of `__consumer_offsets`. Whenever this node leads the partition, it
-//! loads a shard from the log and writes that shard's records. One tenure's last append is over
-//! before the next tenure reads.
+//! The task of one partition of an internal topic. Whenever this node leads the partition, it loads
+//! a shard from the log and writes that shard's records. One tenure's last append is over before
+//! the next tenure reads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_protocol::messages::BrokerId;
-use klamm_protocol::records::{Attributes, Batch, BatchError, Batches};
-use klamm_protocol::{Environment, ResponseError, Uuid};
+use klamm_protocol::records::{Batch, BatchError, Batches};
+use klamm_protocol::{ResponseError, Uuid};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::driver::{self, Driver};
-use super::record::{MalformedRecord, Record};
-use super::shard::Shard;
-use crate::controller::Controller;
-use crate::metadata::{Image, OFFSETS_TOPIC};
-use crate::replica::{Rejection, Replica, Replicas};
-use crate::settings::Settings;
+use super::codec::MalformedRecord;
+use super::driver::{Driver, Node, Outlet};
+use super::machine::{Entry, Machine, Now};
+use crate::metadata::Image;
+use crate::replica::{Rejection, Replica};
 
 const READ_BYTES: usize = 1 << 20;
 const MAX_INFLATED_BYTES: usize = 100 << 20;
@@ -27,29 +24,19 @@ const LAST_RETRY: Duration = Duration::from_secs(10);
 
 /// What the tenures of one node share.
 #[derive(Debug)]
-pub(super) struct Tenures {
-    pub(super) environment: Environment,
-    pub(super) settings: Arc<Settings>,
-    pub(super) controller: Controller,
-    pub(super) replicas: Replicas,
-    /// The shards that are loaded, by partition.
-    pub(super) loaded: watch::Sender<BTreeMap<i32, (Leadership, Arc<Driver>)>>,
+pub(super) struct Tenures<O: Outlet> {
+    pub(super) node: Node,
+    pub(super) loaded: watch::Sender<Loaded<O>>,
 }
+
+/// The shards that are loaded, by partition.
+pub(super) type Loaded<O> = BTreeMap<i32, (Leadership, Arc<Driver<O>>)>;
 
 /// One unbroken spell as a partition's leader.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Leadership {
     topic_id: Uuid,
     epoch: i32,
-}
-
-impl Leadership {
-    /// The one that `node` holds over `partition`.
-    pub(super) fn of(image: &Image, partition: i32, node: BrokerId) -> Option<Self> {
-        let topic = image.topic(OFFSETS_TOPIC)?;
-        let partition = topic.partition(partition).filter(|p| p.leader == Some(node))?;
-        Some(Self { topic_id: topic.id, epoch: partition.leader_epoch })
-    }
 }
 
 /// Why a shard could not be loaded, or had to be dropped.
@@ -67,24 +54,29 @@ enum Failure {
     Record(i64, MalformedRecord),
 }
 
-impl Tenures {
-    pub(super) async fn run(self: Arc<Self>, partition: i32) {
-        let mut images = self.controller.watch();
+impl<O: Outlet> Tenures<O> {
+    /// The one that this node holds over `partition`.
+    pub(super) fn leadership(&self, image: &Image, partition: i32) -> Option<Leadership> {
+        let (topic, node) = (image.topic(O::Shard::TOPIC)?, self.node.settings.node_id);
+        let partition = topic.partition(partition).filter(|p| p.leader == Some(node))?;
+        Some(Leadership { topic_id: topic.id, epoch: partition.leader_epoch })
+    }
+
+    pub(super) async fn run(self: Arc<Self>, partition: i32, outlet: impl Fn(i32) -> O) {
+        let mut images = self.node.controller.watch();
         let mut retry = FIRST_RETRY;
         loop {
             let image = images.borrow_and_update().clone();
-            let Some(leadership) = Leadership::of(&image, partition, self.settings.node_id) else {
+            let Some(leadership) = self.leadership(&image, partition) else {
                 match images.changed().await {
                     Ok(()) => continue,
                     Err(_closed) => return,
                 }
             };
-            match self.serve(partition, leadership, image).await {
+            match self.serve(partition, leadership, image, &outlet).await {
                 Ok(()) => retry = FIRST_RETRY,
                 Err(failure) => {
-                    tracing::warn!(
-                        "cannot serve the groups of {OFFSETS_TOPIC}-{partition}: {failure}"
-                    );
+                    tracing::warn!("cannot coordinate {}-{partition}: {failure}", O::Shard::TOPIC);
                     let ended = timeout(retry, self.end_of(leadership, partition)).await.is_ok();
                     retry = if ended { FIRST_RETRY } else { (retry * 2).min(LAST_RETRY) };
                 }
@@ -92,18 +84,18 @@ impl Tenures {
         }
     }
 
-    /// Serves the partition's groups until `leadership` ends.
+    /// Serves the partition's shard until `leadership` ends.
     async fn serve(
         &self,
         partition: i32,
         leadership: Leadership,
         image: Arc<Image>,
+        outlet: &impl Fn(i32) -> O,
     ) -> Result<(), Failure> {
-        let replica = self.replicas.leader(OFFSETS_TOPIC, partition)?;
+        let replica = self.node.replicas.leader(O::Shard::TOPIC, partition)?;
         let shard = self.load(&replica, &image).await?;
         drop(image);
-        let (environment, controller) = (self.environment.clone(), self.controller.clone());
-        let driver = Arc::new(Driver::new(shard, environment, controller, self.settings.clone()));
+        let driver = Driver::new(shard, outlet(leadership.epoch), self.node.clone());
 
         self.loaded.send_modify(|all| drop(all.insert(partition, (leadership, driver.clone()))));
         let outcome = tokio::select! {
@@ -117,22 +109,21 @@ impl Tenures {
     }
 
     async fn end_of(&self, leadership: Leadership, partition: i32) {
-        let is_over = |image: &Arc<Image>| {
-            Leadership::of(image, partition, self.settings.node_id) != Some(leadership)
-        };
-        if self.controller.watch().wait_for(is_over).await.is_err() {
+        let is_over = |image: &Arc<Image>| self.leadership(image, partition) != Some(leadership);
+        if self.node.controller.watch().wait_for(is_over).await.is_err() {
             // The controller is gone only when the node is ending, and this task with it.
             std::future::pending::<()>().await;
         }
     }
 
-    async fn load(&self, replica: &Arc<Replica>, image: &Image) -> Result<Shard, Failure> {
+    async fn load(&self, replica: &Arc<Replica>, image: &Image) -> Result<O::Shard, Failure> {
         let status = replica.status();
         // An earlier leader may have answered for records that the high watermark hasn't reached.
         if status.high_watermark < status.log_end {
             return Err(Failure::Unsettled);
         }
-        let mut shard = Shard::new(self.settings.clone(), driver::now(&self.environment));
+        let mut shard =
+            O::Shard::new(self.node.settings.clone(), Now::read(&self.node.environment));
 
         let (mut offset, mut scratch) = (status.log_start, Vec::new());
         while offset < status.log_end {
@@ -152,37 +143,23 @@ impl Tenures {
 
 fn replay(
     batch: &Batch<'_>,
-    shard: &mut Shard,
+    shard: &mut impl Machine,
     image: &Image,
     scratch: &mut Vec<u8>,
 ) -> Result<(), Failure> {
     batch.verify()?;
-    // Offsets count only once their transaction commits, and this broker writes none in one.
-    if batch.header.attributes.has(Attributes::TRANSACTIONAL) {
-        return Ok(());
-    }
     for record in batch.records(scratch, MAX_INFLATED_BYTES)? {
         let record = record?;
         let offset = batch.header.base_offset.saturating_add(record.offset_delta.into());
-        let decoded = Record::decode(record.key.unwrap_or_default(), record.value);
-        let Some(mut record) = decoded.map_err(|error| Failure::Record(offset, error))? else {
-            continue;
-        };
-        // An offset that was stored without a topic id belongs to the topic that has its name.
-        if let Record::Offset { topic, value: Some(committed), .. } = &mut record
-            && committed.topic_id.is_nil()
-            && let Some(topic) = image.topic(topic)
-        {
-            committed.topic_id = topic.id;
-        }
-        shard.replay(record);
+        let entry = Entry { key: record.key.unwrap_or_default(), value: record.value };
+        shard.load(entry, image).map_err(|error| Failure::Record(offset, error))?;
     }
     Ok(())
 }
 
 /// Appends the shard's records until `end`. What gathers during one sync shares the next.
 async fn write(
-    driver: &Driver,
+    driver: &Driver<impl Outlet>,
     replica: &Arc<Replica>,
     end: impl Future<Output = ()>,
 ) -> Result<(), Failure> {
