@@ -13,13 +13,14 @@ use crate::api::Services;
 use crate::controller::{Controller, Draft, Intent};
 use crate::coordinator::Node;
 use crate::error::Error;
-use crate::group::Coordinator;
+use crate::group;
 use crate::log::DataDirectory;
 use crate::metadata::Image;
 use crate::replica::Replicas;
 use crate::server::Server;
 use crate::settings::{Endpoint, Settings};
 use crate::tasks::Tasks;
+use crate::transaction::{self, Partitions, ProducerIds};
 
 /// A running broker. Dropping it is like [`kill`](Self::kill), without the wait.
 #[derive(Debug)]
@@ -199,14 +200,16 @@ impl Parts {
             controller: controller.clone(),
             replicas: replicas.clone(),
         };
-        let groups = Coordinator::start(node, |_| Default::default());
+        let groups = Arc::new(group::Coordinator::start(node.clone(), |_| Default::default()));
+        let partitions = Partitions { replicas: replicas.clone(), groups: groups.clone() };
         let services = Services {
             environment: environment.clone(),
             settings: settings.clone(),
+            producer_ids: ProducerIds::new(controller.clone()),
             controller,
             replicas,
             groups,
-            producer_ids: Default::default(),
+            transactions: transaction::Coordinator::writing_to(node, partitions),
         };
         let server = Server::new(environment, settings, tasks, Arc::new(services));
         for (port, listener) in ports.iter().zip(listeners) {

@@ -28,6 +28,7 @@ mod replica;
 mod server;
 mod settings;
 mod tasks;
+mod transaction;
 
 pub use broker::Broker;
 pub use embedded::{Cluster, ClusterBuilder, Node};

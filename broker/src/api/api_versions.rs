@@ -1,5 +1,6 @@
 //! ApiVersions: what this broker speaks.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use klamm_protocol::messages::api_versions_response::{
@@ -22,24 +23,53 @@ pub(super) async fn handle(
     if let Err(error) = check(services, call.version, &request) {
         return call.reply(&ApiVersionsResponse::default().with_error_code(error.code()));
     }
-    let feature = StrBytes::from_static_str("metadata.version");
-    let supported = SupportedFeatureKey::default()
-        .with_name(feature.clone())
-        .with_min_version(METADATA_VERSION)
-        .with_max_version(METADATA_VERSION);
-    let finalized = FinalizedFeatureKey::default()
-        .with_name(feature)
-        .with_min_version_level(METADATA_VERSION)
-        .with_max_version_level(METADATA_VERSION);
+    let features = [
+        Feature::fixed("metadata.version", METADATA_VERSION),
+        Feature {
+            name: "transaction.version",
+            supported: 0..=2,
+            level: services.settings.transaction_version,
+        },
+    ];
+    // Older clients fail on a range that starts at 0.
+    let is_readable = |feature: &&Feature| call.version >= 4 || *feature.supported.start() > 0;
     call.reply(
         &ApiVersionsResponse::default()
             .with_api_keys(
                 SERVED.iter().map(|&(key, versions)| advertised(key, versions)).collect(),
             )
-            .with_supported_features(vec![supported])
+            .with_supported_features(
+                features.iter().filter(is_readable).map(Feature::supported).collect(),
+            )
             .with_finalized_features_epoch(0)
-            .with_finalized_features(vec![finalized]),
+            .with_finalized_features(features.iter().filter_map(Feature::finalized).collect()),
     )
+}
+
+struct Feature {
+    name: &'static str,
+    supported: RangeInclusive<i16>,
+    level: i16,
+}
+
+impl Feature {
+    fn fixed(name: &'static str, level: i16) -> Self {
+        Self { name, supported: level..=level, level }
+    }
+
+    fn supported(&self) -> SupportedFeatureKey {
+        SupportedFeatureKey::default()
+            .with_name(StrBytes::from_static_str(self.name))
+            .with_min_version(*self.supported.start())
+            .with_max_version(*self.supported.end())
+    }
+
+    /// A feature at level 0 is off, and is not listed.
+    fn finalized(&self) -> Option<FinalizedFeatureKey> {
+        let key = FinalizedFeatureKey::default().with_name(StrBytes::from_static_str(self.name));
+        let key = key.with_min_version_level(self.level).with_max_version_level(self.level);
+        (self.level > 0).then_some(key)
+    }
 }
 
 /// Answers a version that this broker doesn't know, in the one form that every client can read.

@@ -15,13 +15,12 @@ use klamm_protocol::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Instant, timeout_at};
 
 use super::Services;
-use crate::log::{EpochOffset, Extent, ReadLimit};
-use crate::replica::{Replica, Replicas, Status, TopicKey};
+use crate::log::{Aborted, EpochOffset, Extent, ReadLimit};
+use crate::replica::{READ_COMMITTED, Replica, Replicas, Status, TopicKey};
 use crate::server::{Call, Reply};
 
 const STORAGE_ERROR_SINCE: i16 = 6;
 const TOPIC_IDS_SINCE: i16 = 13;
-const READ_COMMITTED: i8 = 1;
 /// How many files one answer may keep open. Further partitions are read into memory.
 const MAX_FILES: usize = 32;
 
@@ -107,9 +106,9 @@ impl Fetch {
         let replica =
             self.replicas.leader_in(key, wanted.partition, wanted.current_leader_epoch)?;
         let status = replica.status();
-        let data = PartitionData::default()
+        let mut data = PartitionData::default()
             .with_high_watermark(status.high_watermark)
-            .with_last_stable_offset(status.high_watermark)
+            .with_last_stable_offset(status.last_stable)
             .with_log_start_offset(status.log_start)
             .with_aborted_transactions(
                 (self.request.isolation_level == READ_COMMITTED).then(Vec::new),
@@ -125,7 +124,11 @@ impl Fetch {
         let room = self.max_bytes.saturating_sub(answer.bytes);
         let max_bytes = size(wanted.partition_max_bytes).min(room);
         let limit = ReadLimit { max_bytes, at_least_one: answer.bytes == 0 };
-        let slice = replica.read(wanted.fetch_offset..status.high_watermark, limit)?;
+        let end = status.visible_end(self.request.isolation_level);
+        let slice = replica.read(wanted.fetch_offset..end, limit)?;
+        if let (Some(aborted), Some(_)) = (&mut data.aborted_transactions, &slice.batches) {
+            aborted.extend(replica.aborted(slice.offsets)?.into_iter().map(aborted_transaction));
+        }
         let records = slice.batches.map(|batches| batches.into_extents(&mut answer.spare_files));
         let records = records.transpose().map_err(|error| replica.failed(&error))?;
         answer.urgent |= slice.more;
@@ -178,6 +181,11 @@ fn divergence(
     }
     let end = replica.end_of_epoch(epoch)?.ok_or(ResponseError::OffsetOutOfRange)?;
     Ok((end.epoch < epoch || end.offset < wanted.fetch_offset).then_some(end))
+}
+
+fn aborted_transaction(aborted: Aborted) -> AbortedTransaction {
+    let transaction = AbortedTransaction::default().with_producer_id(aborted.producer_id.into());
+    transaction.with_first_offset(aborted.first_offset)
 }
 
 fn size(number: i32) -> usize {

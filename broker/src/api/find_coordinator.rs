@@ -1,4 +1,4 @@
-//! FindCoordinator: which broker serves a group.
+//! FindCoordinator: which broker serves a group or a transactional id.
 
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use klamm_protocol::{ResponseError, StrBytes};
 
 use super::Services;
 use crate::controller::Refusal;
-use crate::group::Coordinator;
-use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::metadata::Image;
 use crate::server::{Call, Reply};
+use crate::{group, transaction};
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 const FIRST_BATCHED_VERSION: i16 = 4;
 
 pub(super) async fn handle(
@@ -23,7 +24,8 @@ pub(super) async fn handle(
     let ready = prepare(services, request.key_type).await;
     let image = services.controller.image();
     let answer = |key: StrBytes| {
-        let found = ready.clone().and_then(|()| find(&image, &key, &call.listener));
+        let found =
+            ready.clone().and_then(|locate| find(&image, locate(&image, &key), &call.listener));
         found.unwrap_or_else(refused).with_key(key)
     };
 
@@ -37,28 +39,32 @@ pub(super) async fn handle(
     call.reply(&response.with_node_id(node_id).with_host(host).with_port(port))
 }
 
-async fn prepare(services: &Services, key_type: i8) -> Result<(), Refusal> {
-    if key_type != GROUP {
+/// Gives the node that coordinates a key.
+type Locate = fn(&Image, &str) -> Option<BrokerId>;
+
+async fn prepare(services: &Services, key_type: i8) -> Result<Locate, Refusal> {
+    let (created, locate): (_, Locate) = match key_type {
+        GROUP => (services.groups.create_topic().await, group::Coordinator::locate),
+        TRANSACTION => {
+            (services.transactions.create_topic().await, transaction::Coordinator::locate)
+        }
         // Clients would retry for ever if they were told that the coordinator is not available.
-        let reason =
-            "this broker coordinates consumer groups, and not transactions or share groups";
-        return Err(Refusal::new(ResponseError::InvalidRequest, reason));
-    }
-    services.groups.create_topic().await.map_err(|refusal| {
-        let reason = format!("cannot create {OFFSETS_TOPIC}: {refusal}");
-        tracing::warn!("{reason}");
-        Refusal::new(ResponseError::CoordinatorNotAvailable, reason)
-    })
+        _ => {
+            let reason = "this broker coordinates consumer groups and transactions, and no more";
+            return Err(Refusal::new(ResponseError::InvalidRequest, reason));
+        }
+    };
+    created.inspect_err(|refusal| tracing::warn!("{refusal}")).map(|()| locate)
 }
 
-fn find(image: &Image, group: &str, listener: &str) -> Result<Answer, Refusal> {
-    let found = Coordinator::locate(image, group).and_then(|node| {
+fn find(image: &Image, node: Option<BrokerId>, listener: &str) -> Result<Answer, Refusal> {
+    let found = node.and_then(|node| {
         let address = image.brokers().get(&node)?.endpoints.get(listener)?;
         let answer = Answer::default().with_node_id(node).with_error_message(None);
         Some(answer.with_host(address.host.clone().into()).with_port(address.port.into()))
     });
     found.ok_or_else(|| {
-        let reason = format!("the group's partition of {OFFSETS_TOPIC} has no leader");
+        let reason = "the partition that keeps its state has no leader";
         Refusal::new(ResponseError::CoordinatorNotAvailable, reason)
     })
 }

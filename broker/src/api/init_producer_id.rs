@@ -1,53 +1,39 @@
-//! InitProducerId. Ids come in blocks that the controller has recorded, and a restart abandons the
-//! rest of a block, so no id is given twice.
+//! InitProducerId: an id and an epoch for a producer. With a transactional id, that fences whichever
+//! instance had it before.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use klamm_protocol::ResponseError;
-use klamm_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
-use tokio::sync::Mutex;
+use klamm_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::Services;
-use crate::controller::Controller;
+use super::{Services, fenced_code};
+use crate::log::Producer;
 use crate::server::{Call, Reply};
+
+const PRODUCER_FENCED_SINCE: i16 = 4;
 
 pub(super) async fn handle(
     services: &Arc<Services>,
     call: Call,
     request: InitProducerIdRequest,
 ) -> Reply {
-    let id = match request.transactional_id {
-        _ if (request.producer_id == -1) != (request.producer_epoch == -1) => {
-            Err(ResponseError::InvalidRequest)
-        }
-        Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
-        // There are no transactions, and this is an error that clients don't retry.
-        Some(_) => Err(ResponseError::UnsupportedVersion),
-        // As in Kafka, a producer that has an id gets a new one, not a new epoch.
-        None => services.producer_ids.next(&services.controller).await,
+    let Services { transactions, producer_ids, .. } = &**services;
+    let known = match (request.producer_id.0, request.producer_epoch) {
+        (-1, -1) => None,
+        (-1, _) | (_, -1) => return respond(&call, Err(ResponseError::InvalidRequest)),
+        (id, epoch) => Some(Producer { id, epoch }),
     };
-    let response = InitProducerIdResponse::default();
-    call.reply(&match id {
-        Ok(id) => response.with_producer_id(id).with_producer_epoch(0),
-        Err(error) => response.with_error_code(error.code()).with_producer_epoch(-1),
-    })
+    let Some(id) = &request.transactional_id else {
+        // As in Kafka, a producer that has an id gets a new one, not a new epoch.
+        return respond(&call, producer_ids.next().await.map(|id| Producer { id, epoch: 0 }));
+    };
+    let pending = transactions.init(id, known, request.transaction_timeout_ms, producer_ids).await;
+    Reply::later(async move { respond(&call, pending.durable().await.flatten()) })
 }
 
-/// The ids that are this broker's to give.
-#[derive(Debug, Default)]
-pub(crate) struct ProducerIds(Mutex<Range<i64>>);
-
-impl ProducerIds {
-    async fn next(&self, controller: &Controller) -> Result<ProducerId, ResponseError> {
-        let mut block = self.0.lock().await;
-        if block.is_empty() {
-            match controller.allocate_producer_ids().await {
-                Ok(next) => *block = next,
-                Err(refusal) => tracing::warn!("cannot get producer ids: {refusal}"),
-            }
-        }
-        // Clients retry this error.
-        block.next().map(ProducerId).ok_or(ResponseError::CoordinatorLoadInProgress)
-    }
+fn respond(call: &Call, outcome: Result<Producer, ResponseError>) -> Reply {
+    let Producer { id, epoch } = outcome.unwrap_or(Producer::NONE);
+    let code = fenced_code(outcome.map(drop), call.version >= PRODUCER_FENCED_SINCE);
+    let response = InitProducerIdResponse::default().with_error_code(code);
+    call.reply(&response.with_producer_id(id.into()).with_producer_epoch(epoch))
 }

@@ -1,5 +1,5 @@
 //! ListOffsets: the ends of a partition, or the offset for a time. Nothing at or past the high
-//! watermark is found.
+//! watermark is found, or for `read_committed` the last stable offset.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,12 +29,13 @@ pub(super) async fn handle(
     let (environment, replicas) = (services.environment.clone(), services.replicas.clone());
     // Not before its turn, so that it counts the batches that this connection sent ahead of it.
     Reply::later(async move {
-        let answer = move || call.reply(&list(&replicas, &request.topics, call.version));
+        let answer = move || call.reply(&list(&replicas, &request, call.version));
         environment.run_blocking(answer).await
     })
 }
 
-fn list(replicas: &Replicas, topics: &[ListOffsetsTopic], version: i16) -> ListOffsetsResponse {
+fn list(replicas: &Replicas, request: &ListOffsetsRequest, version: i16) -> ListOffsetsResponse {
+    let ListOffsetsRequest { topics, isolation_level, .. } = request;
     let mut mentions = BTreeMap::<_, usize>::new();
     for topic in topics {
         for wanted in &topic.partitions {
@@ -44,7 +45,7 @@ fn list(replicas: &Replicas, topics: &[ListOffsetsTopic], version: i16) -> ListO
     let list_topic = |topic: &ListOffsetsTopic| {
         let partitions = topic.partitions.iter().map(|wanted| {
             let found = match mentions[&(&topic.name, wanted.partition_index)] {
-                1 => find(replicas, &topic.name, wanted, version),
+                1 => find(replicas, &topic.name, wanted, *isolation_level, version),
                 _ => Err(ResponseError::InvalidRequest),
             };
             describe(found, version).with_partition_index(wanted.partition_index)
@@ -59,15 +60,17 @@ fn find(
     replicas: &Replicas,
     topic: &str,
     wanted: &ListOffsetsPartition,
+    isolation_level: i8,
     version: i16,
 ) -> Result<Option<TimedOffset>, ResponseError> {
     let epoch = wanted.current_leader_epoch;
     let replica = replicas.leader_in(TopicKey::Name(topic), wanted.partition_index, epoch)?;
     let status = replica.status();
+    let end = status.visible_end(isolation_level);
     let untimed = |offset, leader_epoch| Some(TimedOffset { offset, timestamp: -1, leader_epoch });
-    let visible = |found: &TimedOffset| found.offset < status.high_watermark;
+    let visible = |found: &TimedOffset| found.offset < end;
     Ok(match (wanted.timestamp, version) {
-        (LATEST, _) => untimed(status.high_watermark, status.leader_epoch),
+        (LATEST, _) => untimed(end, status.leader_epoch),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
             untimed(status.log_start, replica.epoch_at(status.log_start)?.unwrap_or(-1))
         }

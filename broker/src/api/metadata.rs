@@ -11,7 +11,7 @@ use klamm_protocol::{ResponseError, Uuid};
 
 use super::{Services, operations};
 use crate::controller::{Intent, NewTopic, check_topic_name};
-use crate::metadata::{Image, OFFSETS_TOPIC, Topic, is_internal};
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal};
 use crate::server::{Call, Reply};
 
 pub(super) async fn handle(
@@ -90,10 +90,13 @@ impl<'a> Wanted<'a> {
 
 async fn create_missing(services: &Services, names: &BTreeSet<&TopicName>) {
     // An internal topic is left to its coordinator, which knows the settings that it needs.
-    if names.iter().any(|name| name.as_str() == OFFSETS_TOPIC)
-        && let Err(refusal) = services.groups.create_topic().await
-    {
-        tracing::warn!("cannot create topic {OFFSETS_TOPIC}: {refusal}");
+    for name in names {
+        let created = match name.as_str() {
+            OFFSETS_TOPIC => services.groups.create_topic().await,
+            TRANSACTIONS_TOPIC => services.transactions.create_topic().await,
+            _ => Ok(()),
+        };
+        created.unwrap_or_else(|refusal| tracing::warn!("{refusal}"));
     }
     let image = services.controller.image();
     let missing: Vec<_> = names

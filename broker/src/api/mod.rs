@@ -4,6 +4,8 @@
 //! A connection awaits each handler before it starts the next, and never cancels one. A handler
 //! with a long wait ahead returns [`Reply::later`].
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod api_versions;
 mod create_partitions;
 mod create_topics;
@@ -12,7 +14,10 @@ mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
+mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -23,6 +28,7 @@ mod leave_group;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -32,19 +38,20 @@ mod operations;
 mod produce;
 mod repeats;
 mod sync_group;
+mod txn_offset_commit;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use klamm_protocol::messages::*;
-use klamm_protocol::{Environment, Message, VersionRange, frame};
+use klamm_protocol::{Environment, Message, ResponseError, VersionRange, frame};
 
 use crate::controller::Controller;
-use crate::group::Coordinator;
 use crate::replica::Replicas;
 use crate::server::{Call, Reply, Service};
 use crate::settings::Settings;
-use init_producer_id::ProducerIds;
+use crate::transaction::ProducerIds;
+use crate::{group, transaction};
 
 /// The parts of a running node that handlers work with.
 #[derive(Debug)]
@@ -53,7 +60,8 @@ pub(crate) struct Services {
     pub(crate) settings: Arc<Settings>,
     pub(crate) controller: Controller,
     pub(crate) replicas: Replicas,
-    pub(crate) groups: Coordinator,
+    pub(crate) groups: Arc<group::Coordinator>,
+    pub(crate) transactions: transaction::Coordinator,
     pub(crate) producer_ids: ProducerIds,
 }
 
@@ -79,6 +87,8 @@ macro_rules! served {
 }
 
 served! {
+    AddOffsetsToTxn: AddOffsetsToTxnRequest => add_offsets_to_txn::handle,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest => add_partitions_to_txn::handle,
     ApiVersions: ApiVersionsRequest => api_versions::handle,
     CreatePartitions: CreatePartitionsRequest => create_partitions::handle,
     CreateTopics: CreateTopicsRequest => create_topics::handle,
@@ -87,7 +97,10 @@ served! {
     DescribeCluster: DescribeClusterRequest => describe_cluster::handle,
     DescribeConfigs: DescribeConfigsRequest => describe_configs::handle,
     DescribeGroups: DescribeGroupsRequest => describe_groups::handle,
+    DescribeProducers: DescribeProducersRequest => describe_producers::handle,
     DescribeTopicPartitions: DescribeTopicPartitionsRequest => describe_topic_partitions::handle,
+    DescribeTransactions: DescribeTransactionsRequest => describe_transactions::handle,
+    EndTxn: EndTxnRequest => end_txn::handle,
     Fetch: FetchRequest => fetch::handle,
     FindCoordinator: FindCoordinatorRequest => find_coordinator::handle,
     Heartbeat: HeartbeatRequest => heartbeat::handle,
@@ -99,6 +112,7 @@ served! {
     ListOffsets: ListOffsetsRequest => list_offsets::handle,
     ListPartitionReassignments: ListPartitionReassignmentsRequest
         => list_partition_reassignments::handle,
+    ListTransactions: ListTransactionsRequest => list_transactions::handle,
     Metadata: MetadataRequest => metadata::handle,
     OffsetCommit: OffsetCommitRequest => offset_commit::handle,
     OffsetDelete: OffsetDeleteRequest => offset_delete::handle,
@@ -106,6 +120,7 @@ served! {
     OffsetForLeaderEpoch: OffsetForLeaderEpochRequest => offset_for_leader_epoch::handle,
     Produce: ProduceRequest => produce::handle,
     SyncGroup: SyncGroupRequest => sync_group::handle,
+    TxnOffsetCommit: TxnOffsetCommitRequest => txn_offset_commit::handle,
 }
 
 impl Service for Arc<Services> {
@@ -131,6 +146,14 @@ fn decode<R: klamm_protocol::Request>(
         .map_err(|error| format!("it sent a malformed {key:?} v{version}: {error}"))
 }
 
-fn error_code(outcome: Result<(), klamm_protocol::ResponseError>) -> i16 {
+fn error_code(outcome: Result<(), ResponseError>) -> i16 {
     outcome.err().map_or(0, |error| error.code())
+}
+
+/// Like [`error_code`], for a request whose older versions don't know PRODUCER_FENCED.
+fn fenced_code(outcome: Result<(), ResponseError>, knows_fenced: bool) -> i16 {
+    error_code(outcome.map_err(|error| match error {
+        ResponseError::ProducerFenced if !knows_fenced => ResponseError::InvalidProducerEpoch,
+        error => error,
+    }))
 }

@@ -25,7 +25,9 @@ pub(super) async fn handle(
         max_metadata: services.settings.offset_metadata_max_bytes,
         retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
     };
-    let commit = |shard: &mut Shard, image: &Image| commit(&request, rules, shard, image);
+    let commit = |shard: &mut Shard, image: &Image| {
+        commit(&request, rules, image, |member, all| shard.commit(&request.group_id, member, all))
+    };
     let pending = services.groups.apply(&request.group_id, commit).await;
     Reply::later(async move {
         let outcomes = pending.durable().await;
@@ -36,17 +38,18 @@ pub(super) async fn handle(
 }
 
 #[derive(Clone, Copy)]
-struct Rules {
-    version: i16,
-    max_metadata: usize,
-    retention_ms: Option<i64>,
+pub(super) struct Rules {
+    pub(super) version: i16,
+    pub(super) max_metadata: usize,
+    pub(super) retention_ms: Option<i64>,
 }
 
-fn commit(
+/// Has `store` keep those of the offsets that are valid.
+pub(super) fn commit(
     request: &OffsetCommitRequest,
     rules: Rules,
-    shard: &mut Shard,
     image: &Image,
+    store: impl FnOnce(Identity<'_>, Vec<Commit<'_>>) -> Result<(), ResponseError>,
 ) -> OffsetCommitResponse {
     let (mut commits, mut faults) = (Vec::new(), Vec::new());
     for topic in &request.topics {
@@ -59,7 +62,7 @@ fn commit(
         instance_id: request.group_instance_id.as_ref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let refusal = shard.commit(&request.group_id, member, commits).err().map(|error| match error {
+    let refusal = store(member, commits).err().map(|error| match error {
         ResponseError::GroupIdNotFound if rules.version < FIRST_VERSION_WITH_GROUP_NOT_FOUND => {
             ResponseError::IllegalGeneration
         }
@@ -102,7 +105,7 @@ fn check<'a>(
 }
 
 /// The response with one of `codes` for each partition of `request`, in order.
-fn respond(
+pub(super) fn respond(
     request: &OffsetCommitRequest,
     mut codes: impl Iterator<Item = i16>,
 ) -> OffsetCommitResponse {

@@ -22,18 +22,17 @@ pub(super) async fn handle(
     call: Call,
     request: OffsetFetchRequest,
 ) -> Reply {
-    let version = call.version;
+    let (version, require_stable) = (call.version, request.require_stable);
     let mut groups = if version >= FIRST_BATCHED_VERSION { request.groups } else { batch(request) };
     drop_repeats(&mut groups);
 
     let fetch = |group: &OffsetFetchRequestGroup, shard: &mut Shard, image: &Image| {
         let none = Offsets::default();
         let offsets = shard.offsets(&group.group_id).unwrap_or(&none);
+        let view = View { offsets, require_stable };
         match &group.topics {
-            Some(topics) => {
-                topics.iter().map(|t| fetch_topic(t, offsets, image, version)).collect()
-            }
-            None => fetch_all(offsets),
+            Some(topics) => topics.iter().map(|t| fetch_topic(t, view, image, version)).collect(),
+            None => fetch_all(view),
         }
     };
     let pending = services.groups.apply_each(&groups, |group| &group.group_id, fetch).await;
@@ -51,6 +50,23 @@ pub(super) async fn handle(
             None => OffsetFetchResponse::default().with_groups(answers),
         })
     })
+}
+
+/// A group's offsets as one request wants them.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    offsets: &'a Offsets,
+    /// Whether an offset that an open transaction may yet replace is refused.
+    require_stable: bool,
+}
+
+impl View<'_> {
+    fn answer(self, topic: &StrBytes, index: i32) -> OffsetFetchResponsePartitions {
+        if self.require_stable && self.offsets.is_pending(topic, index) {
+            return failed(index, ResponseError::UnstableOffsetCommit);
+        }
+        position(index, self.offsets.get(topic, index))
+    }
 }
 
 /// Repeats would let a short request ask for an answer of any size.
@@ -71,7 +87,7 @@ fn drop_repeats(groups: &mut Vec<OffsetFetchRequestGroup>) {
 
 fn fetch_topic(
     asked: &OffsetFetchRequestTopics,
-    offsets: &Offsets,
+    view: View<'_>,
     image: &Image,
     version: i16,
 ) -> OffsetFetchResponseTopics {
@@ -80,15 +96,15 @@ fn fetch_topic(
         Some(topic) => &topic.name,
         None => return answer_topic(asked, |index| failed(index, ResponseError::UnknownTopicId)),
     };
-    answer_topic(asked, |index| position(index, offsets.get(name, index)))
+    answer_topic(asked, |index| view.answer(name, index))
 }
 
-fn fetch_all(offsets: &Offsets) -> Vec<OffsetFetchResponseTopics> {
-    let topics = offsets.by_topic().iter().map(|(name, partitions)| {
+fn fetch_all(view: View<'_>) -> Vec<OffsetFetchResponseTopics> {
+    let topics = view.offsets.by_topic().iter().map(|(name, partitions)| {
         OffsetFetchResponseTopics::default()
             .with_name(TopicName(name.clone()))
             .with_topic_id(partitions.values().next().map(|c| c.topic_id).unwrap_or_default())
-            .with_partitions(partitions.iter().map(|(&i, c)| position(i, Some(c))).collect())
+            .with_partitions(partitions.keys().map(|&index| view.answer(name, index)).collect())
     });
     topics.collect()
 }

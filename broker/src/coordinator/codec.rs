@@ -42,9 +42,14 @@ impl Writer {
         Some(())
     }
 
-    pub(crate) fn only_tag(&mut self, tag: usize, field: &[u8]) {
-        [1, tag, field.len()].into_iter().for_each(|number| self.varint(number));
-        self.out.put_slice(field);
+    /// The tagged fields that end a struct, in ascending order.
+    pub(crate) fn tags(&mut self, fields: &[(usize, &[u8])]) {
+        self.varint(fields.len());
+        for &(tag, field) in fields {
+            self.varint(tag);
+            self.varint(field.len());
+            self.out.put_slice(field);
+        }
     }
 
     pub(crate) fn varint(&mut self, mut number: usize) {
@@ -73,6 +78,14 @@ impl<'a> Reader<'a> {
     /// A key after its kind.
     pub(crate) fn key(rest: &'a [u8]) -> Self {
         Self { rest, version: 0, flexible: false }
+    }
+
+    pub(crate) fn u8(&mut self) -> Option<u8> {
+        self.rest.try_get_u8().ok()
+    }
+
+    pub(crate) fn i16(&mut self) -> Option<i16> {
+        self.rest.try_get_i16().ok()
     }
 
     pub(crate) fn i32(&mut self) -> Option<i32> {
@@ -105,7 +118,15 @@ impl<'a> Reader<'a> {
 
     /// The length of an array or of bytes.
     pub(crate) fn length(&mut self) -> Option<usize> {
-        if self.flexible { self.varint()?.checked_sub(1) } else { self.i32()?.try_into().ok() }
+        self.nullable_length()?
+    }
+
+    pub(crate) fn nullable_length(&mut self) -> Option<Option<usize>> {
+        Some(if self.flexible {
+            self.varint()?.checked_sub(1)
+        } else {
+            self.i32()?.try_into().ok()
+        })
     }
 
     pub(crate) fn tags(&mut self) -> Option<Vec<(usize, &'a [u8])>> {

@@ -32,8 +32,8 @@ pub(crate) struct Node {
 pub(crate) trait Outlet: Debug + Send + Sized + 'static {
     type Shard: Machine;
 
-    /// The answer to a key that no record could hold.
-    const INVALID_KEY: ResponseError;
+    /// Refuses a key that no record could hold.
+    fn check_key(key: &str) -> Result<(), ResponseError>;
 
     /// Takes the shard's output after an event. None may leave the node before `barrier` is passed.
     fn drain(&mut self, shard: &mut Self::Shard, barrier: &Barrier, driver: &Arc<Driver<Self>>);

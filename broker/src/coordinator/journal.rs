@@ -4,6 +4,8 @@ use bytes::Bytes;
 use klamm_protocol::ResponseError;
 use klamm_protocol::records::{self, BatchBuilder, BatchHeader, Compression, Headers};
 
+use crate::log::{EndMarker, Producer};
+
 /// Once this much waits for a stalled log, further changes are refused.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
@@ -41,13 +43,41 @@ impl Journal {
         records: &[impl Storable],
         unix_ms: i64,
     ) -> Result<(), ResponseError> {
+        self.write_like(&BatchBuilder::new(), records, unix_ms)
+    }
+
+    /// Like [`write`](Self::write), for records that count only if their transaction commits.
+    pub(crate) fn write_in_transaction(
+        &mut self,
+        producer: Producer,
+        records: &[impl Storable],
+        unix_ms: i64,
+    ) -> Result<(), ResponseError> {
+        let mut empty = producer.transactional_batch();
+        empty.header.base_sequence = 0;
+        self.write_like(&empty, records, unix_ms)
+    }
+
+    /// A marker is never refused: there is at most one for each transaction that is being ended.
+    pub(crate) fn write_marker(&mut self, marker: EndMarker, unix_ms: i64) {
+        self.waiting.push(marker.batch(unix_ms));
+        self.position += 1;
+    }
+
+    /// Queues `records` in batches that have the producer and the flags of `empty`.
+    fn write_like(
+        &mut self,
+        empty: &BatchBuilder,
+        records: &[impl Storable],
+        unix_ms: i64,
+    ) -> Result<(), ResponseError> {
         if self.waiting_bytes > MAX_WAITING_BYTES {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
         let encoded = records.iter().map(|r| self.encode(r)).collect::<Result<Vec<_>, _>>()?;
         let total = encoded.iter().map(Encoded::size).sum();
         for (index, record) in encoded.iter().enumerate() {
-            let batch = self.batch_with_room(if index == 0 { total } else { record.size() });
+            let batch = self.batch_with_room(empty, if index == 0 { total } else { record.size() });
             batch.push(unix_ms, Some(&record.key), record.value.as_deref(), Headers::default());
         }
         self.waiting_bytes += total;
@@ -78,9 +108,12 @@ impl Journal {
         })
     }
 
-    fn batch_with_room(&mut self, room: usize) -> &mut BatchBuilder {
-        if self.waiting.last().is_none_or(|batch| batch.size() + room > self.max_batch_bytes) {
-            self.waiting.push(BatchBuilder::new());
+    fn batch_with_room(&mut self, empty: &BatchBuilder, room: usize) -> &mut BatchBuilder {
+        let kind = |batch: &BatchBuilder| (Producer::of(&batch.header), batch.header.attributes);
+        let suits =
+            |batch| kind(batch) == kind(empty) && batch.size() + room <= self.max_batch_bytes;
+        if !self.waiting.last().is_some_and(suits) {
+            self.waiting.push(empty.clone());
         }
         self.waiting.last_mut().expect("there is a batch")
     }

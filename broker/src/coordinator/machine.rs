@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::codec::MalformedRecord;
 use super::journal::Journal;
+use crate::log::EndMarker;
 use crate::metadata::Image;
 use crate::settings::Settings;
 
@@ -24,6 +25,9 @@ pub(crate) trait Machine: Debug + Send + 'static {
 
     /// Applies the next entry of the log.
     fn load(&mut self, entry: Entry<'_>, image: &Image) -> Result<(), MalformedRecord>;
+
+    /// Applies a marker, in a topic that transactions write to.
+    fn load_marker(&mut self, _marker: EndMarker) {}
 
     /// Ends the loading.
     fn start(&mut self, now: Now);
@@ -53,6 +57,8 @@ pub(crate) struct Layout {
 pub(crate) struct Entry<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) value: Option<&'a [u8]>,
+    /// The id of the producer in whose transaction it was written.
+    pub(crate) transaction: Option<i64>,
 }
 
 /// One moment on both clocks: timeouts go by the first, and records carry the second.

@@ -54,6 +54,10 @@ impl<O: Outlet> Coordinator<O> {
         Self { tenures, creation: Mutex::new(()) }
     }
 
+    pub(crate) fn node(&self) -> &Node {
+        &self.tenures.node
+    }
+
     /// Creates the topic unless it is there.
     pub(crate) async fn create_topic(&self) -> Result<(), Refusal> {
         let Node { controller, settings, .. } = &self.tenures.node;
@@ -75,7 +79,10 @@ impl<O: Outlet> Coordinator<O> {
             ..NewTopic::default()
         };
         match controller.create_topic(topic).await {
-            Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => Err(refusal),
+            Err(refusal) if refusal.error != ResponseError::TopicAlreadyExists => {
+                let reason = format!("cannot create {}: {refusal}", O::Shard::TOPIC);
+                Err(Refusal::new(ResponseError::CoordinatorNotAvailable, reason))
+            }
             _ => Ok(()),
         }
     }
@@ -136,10 +143,12 @@ impl<O: Outlet> Coordinator<O> {
         self.driver_by(key, Instant::now() + LOAD_PATIENCE).await
     }
 
+    pub(crate) async fn driver_of(&self, partition: i32) -> Found<O> {
+        self.driver_of_partition(&self.image(), partition, Instant::now() + LOAD_PATIENCE).await
+    }
+
     async fn driver_by(&self, key: &str, deadline: Instant) -> Found<O> {
-        if i16::try_from(key.len()).is_err() {
-            return Err(O::INVALID_KEY);
-        }
+        O::check_key(key)?;
         let image = self.image();
         let partition = Self::place(&image, key).ok_or(ResponseError::NotCoordinator)?;
         self.driver_of_partition(&image, partition, deadline).await

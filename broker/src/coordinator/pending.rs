@@ -36,6 +36,15 @@ impl<T> Pending<T> {
         Self(Err(error))
     }
 
+    /// The result as it stands, which no client may be told yet.
+    pub(crate) fn peek(&self) -> Option<&T> {
+        self.0.as_ref().ok().map(|(value, _)| value)
+    }
+
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Pending<U> {
+        Pending(self.0.map(|(value, barrier)| (change(value), barrier)))
+    }
+
     /// The result, once no crash can undo it. After an error the change may still take effect.
     pub(crate) async fn durable(self) -> Result<T, ResponseError> {
         let (value, mut barrier) = self.0?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use klamm_protocol::records::{Batch, BatchError, Batches};
+use klamm_protocol::records::{Attributes, Batch, BatchError, BatchHeader, Batches};
 use klamm_protocol::{ResponseError, Uuid};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::codec::MalformedRecord;
 use super::driver::{Driver, Node, Outlet};
 use super::machine::{Entry, Machine, Now};
+use crate::log::EndMarker;
 use crate::metadata::Image;
 use crate::replica::{Rejection, Replica};
 
@@ -148,10 +149,18 @@ fn replay(
     scratch: &mut Vec<u8>,
 ) -> Result<(), Failure> {
     batch.verify()?;
+    let BatchHeader { attributes, producer_id, .. } = batch.header;
+    if attributes.has(Attributes::CONTROL) {
+        if let Some(marker) = EndMarker::parse(&batch.header, batch.body()) {
+            shard.load_marker(marker);
+        }
+        return Ok(());
+    }
+    let transaction = attributes.has(Attributes::TRANSACTIONAL).then_some(producer_id);
     for record in batch.records(scratch, MAX_INFLATED_BYTES)? {
         let record = record?;
         let offset = batch.header.base_offset.saturating_add(record.offset_delta.into());
-        let entry = Entry { key: record.key.unwrap_or_default(), value: record.value };
+        let entry = Entry { key: record.key.unwrap_or_default(), value: record.value, transaction };
         shard.load(entry, image).map_err(|error| Failure::Record(offset, error))?;
     }
     Ok(())

@@ -61,7 +61,9 @@ impl Callers {
 impl Outlet for Callers {
     type Shard = Shard;
 
-    const INVALID_KEY: ResponseError = ResponseError::InvalidGroupId;
+    fn check_key(group: &str) -> Result<(), ResponseError> {
+        i16::try_from(group.len()).map(drop).map_err(|_| ResponseError::InvalidGroupId)
+    }
 
     fn drain(&mut self, shard: &mut Shard, barrier: &Barrier, _: &Arc<Driver<Self>>) {
         let answers = shard.take_answers();

@@ -7,6 +7,7 @@ mod driver;
 mod offsets;
 mod record;
 mod shard;
+mod transactions;
 
 pub(crate) use classic::{Identity, Join};
 pub(crate) use driver::Coordinator;

@@ -1,39 +1,88 @@
-//! One group's committed offsets.
+//! One group's offsets: those that are committed, and those that wait for a transaction's marker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use klamm_protocol::records::Marker;
 use klamm_protocol::{StrBytes, Uuid};
 
 use super::context::detach;
 use super::record::{Committed, Record};
 
-/// By topic name, then by partition. No topic is without a partition.
 #[derive(Debug, Default)]
-pub(crate) struct Offsets(BTreeMap<StrBytes, BTreeMap<i32, Committed>>);
+pub(crate) struct Offsets {
+    /// By topic name, then by partition. No topic is without a partition.
+    committed: BTreeMap<StrBytes, BTreeMap<i32, Committed>>,
+    /// Those of open transactions, in the order of the log. No list is empty.
+    pending: BTreeMap<(StrBytes, i32), Vec<PendingOffset>>,
+}
+
+#[derive(Debug)]
+struct PendingOffset {
+    producer_id: i64,
+    value: Committed,
+    /// Whether a later record has taken effect. Compaction keeps the last, so that one must win.
+    overtaken: bool,
+}
 
 impl Offsets {
     pub(crate) fn get(&self, topic: &StrBytes, partition: i32) -> Option<&Committed> {
-        self.0.get(topic)?.get(&partition)
+        self.committed.get(topic)?.get(&partition)
+    }
+
+    /// Whether an open transaction has an offset for the partition.
+    pub(crate) fn is_pending(&self, topic: &StrBytes, partition: i32) -> bool {
+        !self.pending.is_empty() && self.pending.contains_key(&(topic.clone(), partition))
     }
 
     pub(crate) fn by_topic(&self) -> &BTreeMap<StrBytes, BTreeMap<i32, Committed>> {
-        &self.0
+        &self.committed
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.committed.is_empty() && self.pending.is_empty()
     }
 
-    /// Stores `value`, or with none deletes.
+    /// Stores `value`, or with none deletes, pending offsets too.
     pub(super) fn set(&mut self, topic: StrBytes, partition: i32, value: Option<Committed>) {
+        let key = (topic, partition);
         if let Some(value) = value {
-            self.0.entry(topic).or_default().insert(partition, value);
-        } else if let Some(partitions) = self.0.get_mut(&topic) {
+            self.pending.get_mut(&key).into_iter().flatten().for_each(|p| p.overtaken = true);
+            self.committed.entry(key.0).or_default().insert(partition, value);
+            return;
+        }
+        self.pending.remove(&key);
+        if let Some(partitions) = self.committed.get_mut(&key.0) {
             partitions.remove(&partition);
             if partitions.is_empty() {
-                self.0.remove(&topic);
+                self.committed.remove(&key.0);
             }
         }
+    }
+
+    /// Keeps `value` until the producer's transaction ends.
+    pub(super) fn propose(
+        &mut self,
+        producer_id: i64,
+        topic: StrBytes,
+        partition: i32,
+        value: Committed,
+    ) {
+        let pending = self.pending.entry((topic, partition)).or_default();
+        pending.retain(|earlier| earlier.producer_id != producer_id);
+        pending.push(PendingOffset { producer_id, value, overtaken: false });
+    }
+
+    pub(super) fn end_transaction(&mut self, producer_id: i64, outcome: Marker) {
+        self.pending.retain(|(topic, partition), pending| {
+            if let Some(place) = pending.iter().position(|p| p.producer_id == producer_id) {
+                let PendingOffset { value, overtaken, .. } = pending.remove(place);
+                if outcome == Marker::Commit && !overtaken {
+                    pending[..place].iter_mut().for_each(|earlier| earlier.overtaken = true);
+                    self.committed.entry(topic.clone()).or_default().insert(*partition, value);
+                }
+            }
+            !pending.is_empty()
+        });
     }
 
     /// The records that delete each offset that is `doomed`.
@@ -42,12 +91,17 @@ impl Offsets {
         group: &StrBytes,
         doomed: impl Fn(&Committed) -> bool,
     ) -> Vec<Record> {
-        let mut records = Vec::new();
-        for (topic, partitions) in &self.0 {
+        let mut keys = BTreeSet::new();
+        for (topic, partitions) in &self.committed {
             let doomed = partitions.iter().filter(|(_, committed)| doomed(committed));
-            records.extend(doomed.map(|(&partition, _)| tombstone(group, topic, partition)));
+            keys.extend(doomed.map(|(&partition, _)| (topic, partition)));
         }
-        records
+        for ((topic, partition), pending) in &self.pending {
+            if pending.iter().any(|pending| doomed(&pending.value)) {
+                keys.insert((topic, *partition));
+            }
+        }
+        keys.into_iter().map(|(topic, partition)| tombstone(group, topic, partition)).collect()
     }
 }
 

@@ -127,7 +127,7 @@ impl Committed {
             value.out.put_i32(self.leader_epoch);
             value.compact_string(&self.metadata)?;
             value.out.put_i64(self.commit_ms);
-            value.only_tag(TOPIC_ID_TAG, self.topic_id.as_bytes());
+            value.tags(&[(TOPIC_ID_TAG, self.topic_id.as_bytes())]);
         }
         Some(value.out)
     }

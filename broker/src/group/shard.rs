@@ -16,7 +16,9 @@ use super::classic::{ClassicGroup, Identity, Join};
 use super::context::{Answers, Context, Ticket, detach};
 use super::offsets::{self, Commit, Offsets};
 use super::record::Record;
+use super::transactions::{Guard, Transactions};
 use crate::coordinator::{Deadlines, Entry, Journal, Layout, Machine, MalformedRecord, Now};
+use crate::log::{EndMarker, Producer};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::settings::Settings;
 
@@ -29,6 +31,7 @@ pub(crate) struct Shard {
     deadlines: Deadlines<StrBytes>,
     /// Every topic in which some group may have an offset.
     topics: BTreeSet<Uuid>,
+    transactions: Transactions,
     context: Context,
 }
 
@@ -57,6 +60,7 @@ impl Machine for Shard {
             groups: BTreeMap::new(),
             deadlines: Deadlines::default(),
             topics: BTreeSet::new(),
+            transactions: Transactions::default(),
             context: Context { now, settings, journal, answers: Answers::default() },
         }
     }
@@ -70,8 +74,19 @@ impl Machine for Shard {
         {
             committed.topic_id = topic.id;
         }
-        self.replay(record);
+        match entry.transaction {
+            Some(producer_id) => self.replay_pending(producer_id, record),
+            None => self.replay(record),
+        }
         Ok(())
+    }
+
+    fn load_marker(&mut self, EndMarker { producer, outcome, .. }: EndMarker) {
+        for id in self.transactions.end(producer.id) {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.offsets.end_transaction(producer.id, outcome);
+            }
+        }
     }
 
     /// Each member has a whole session from `now` to find its coordinator.
@@ -129,6 +144,17 @@ impl Shard {
                     self.groups.remove(&id);
                 }
             }
+        }
+    }
+
+    /// Applies a record of an open transaction, which can hold nothing but offsets.
+    fn replay_pending(&mut self, producer_id: i64, record: Record) {
+        if let Record::Offset { group: id, topic, partition, value: Some(value) } = record {
+            self.topics.insert(value.topic_id);
+            self.transactions.extend(producer_id, detach(&id));
+            let group = self.group_or_new(&id);
+            group.offsets.propose(producer_id, topic, partition, value);
+            group.stored = true;
         }
     }
 
@@ -191,6 +217,38 @@ impl Shard {
         self.store(commits.into_iter().map(|commit| commit.into_record(id, unix_ms)).collect())
     }
 
+    /// To be taken before the coordinator of a transaction is asked to vouch for a commit.
+    pub(crate) fn guard(&self) -> Guard {
+        self.transactions.guard()
+    }
+
+    /// Like [`commit`](Self::commit), but the offsets take effect only with the producer's marker.
+    pub(crate) fn commit_in_transaction(
+        &mut self,
+        id: &StrBytes,
+        member: Identity<'_>,
+        commits: Vec<Commit<'_>>,
+        producer: Producer,
+        guard: Guard,
+    ) -> Outcome {
+        match self.groups.get(id) {
+            Some(group) => group.membership.admit_transactional_commit(member)?,
+            None if member.generation < 0 => {}
+            None => return Err(ResponseError::GroupIdNotFound),
+        }
+        self.transactions.check(producer.id, guard)?;
+        let unix_ms = self.context.now.unix_ms;
+        let records: Vec<_> = commits.into_iter().map(|c| c.into_record(id, unix_ms)).collect();
+        self.context.journal.write_in_transaction(producer, &records, unix_ms)?;
+        records.into_iter().for_each(|record| self.replay_pending(producer.id, record));
+        Ok(())
+    }
+
+    pub(crate) fn end_transaction(&mut self, marker: EndMarker) {
+        self.context.journal.write_marker(marker, self.context.now.unix_ms);
+        self.load_marker(marker);
+    }
+
     pub(crate) fn offsets(&self, id: &StrBytes) -> Option<&Offsets> {
         self.groups.get(id).map(|group| &group.offsets)
     }
@@ -208,7 +266,9 @@ impl Shard {
             if subscribed.as_ref().is_none_or(|topics| topics.contains(topic)) {
                 return Err(ResponseError::GroupSubscribedToTopic);
             }
-            if group.offsets.get(topic, partition).is_some() {
+            if group.offsets.get(topic, partition).is_some()
+                || group.offsets.is_pending(topic, partition)
+            {
                 tombstones.push(offsets::tombstone(id, topic, partition));
             }
             Ok(())

@@ -1,6 +1,7 @@
 //! The files of a data directory. Only those used last are open, however many partitions there are.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -103,6 +104,14 @@ impl StoredFile {
     /// Makes the file hold `contents`, whether or not it exists.
     pub(super) fn refresh(&self, contents: Bytes) -> Result<()> {
         self.files.refresh(&self.path, contents)
+    }
+
+    /// Removes the file, if there is one.
+    pub(super) fn remove(&self) -> Result<()> {
+        match self.files.disk.remove(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.doing("remove", &self.path),
+        }
     }
 
     pub(super) fn size(&self) -> Result<u64> {

@@ -1,6 +1,8 @@
-//! A segment's two sparse indexes, in Kafka's formats. They are searched where they lie, and only
+//! A segment's indexes, in Kafka's formats. They are searched where they lie, and only
 //! their newest entries are held in memory. They are never synced: a start checks them against
 //! the log.
+
+use std::ops::ControlFlow;
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -12,6 +14,8 @@ const ENTRIES_PER_WRITE: usize = 64;
 
 pub(super) trait Entry: Copy {
     const SIZE: usize;
+    /// Whether an index with no entries has no file either.
+    const OPTIONAL: bool = false;
 
     fn encode(&self, out: &mut Vec<u8>);
     fn decode(bytes: &[u8]) -> Self;
@@ -57,7 +61,7 @@ impl Entry for TimeEntry {
     }
 }
 
-/// Entries that ascend in each of their fields.
+/// Entries in the order of the log.
 #[derive(Debug)]
 pub(super) struct Index<E> {
     file: StoredFile,
@@ -83,6 +87,9 @@ impl<E: Entry> Index<E> {
 
     /// Makes the file hold exactly the entries pushed since [`new`](Self::new).
     pub(super) fn store(&mut self) -> Result<()> {
+        if E::OPTIONAL && self.unwritten.is_empty() {
+            return self.file.remove();
+        }
         self.file.refresh(self.encode_unwritten())?;
         self.written = std::mem::take(&mut self.unwritten).len() as u64;
         Ok(())
@@ -93,6 +100,9 @@ impl<E: Entry> Index<E> {
     }
 
     pub(super) fn write(&mut self) -> Result<()> {
+        if self.written == 0 && !self.unwritten.is_empty() {
+            return self.store();
+        }
         if !self.unwritten.is_empty() {
             self.file.write_at(self.written * E::SIZE as u64, &[self.encode_unwritten()])?;
             self.written += std::mem::take(&mut self.unwritten).len() as u64;
@@ -107,6 +117,30 @@ impl<E: Entry> Index<E> {
         if let Some(entry) = recent.or(self.last.filter(&early)) {
             return Ok(Some(entry));
         }
+        Ok(self.search_file(early)?.1)
+    }
+
+    /// Shows `visit` the entries after those that are `early`, until it breaks off.
+    pub(super) fn visit_after(
+        &self,
+        early: impl Fn(&E) -> bool,
+        mut visit: impl FnMut(E) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let recent = self.unwritten.partition_point(&early);
+        let is_past_file = recent > 0 || self.last.as_ref().is_some_and(&early);
+        let first = if is_past_file { self.written } else { self.search_file(early)?.0 };
+        for start in (first..self.written).step_by(ENTRIES_PER_WRITE) {
+            let count = ENTRIES_PER_WRITE.min((self.written - start) as usize);
+            let entries = self.file.read_at(start * E::SIZE as u64, count * E::SIZE)?;
+            if entries.chunks_exact(E::SIZE).map(E::decode).try_for_each(&mut visit).is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(self.unwritten[recent..].iter().copied().try_for_each(visit))
+    }
+
+    /// How many of the written entries are `early`, and the last of those.
+    fn search_file(&self, early: impl Fn(&E) -> bool) -> Result<(u64, Option<E>)> {
         let (mut low, mut high, mut found) = (0, self.written, None);
         while low < high {
             let middle = low.midpoint(high);
@@ -117,7 +151,7 @@ impl<E: Entry> Index<E> {
                 high = middle;
             }
         }
-        Ok(found)
+        Ok((low, found))
     }
 
     fn encode_unwritten(&self) -> Bytes {

@@ -8,15 +8,17 @@ mod extent;
 mod files;
 mod identity;
 mod index;
+mod marker;
 mod partition;
 mod producers;
 mod recovery;
 mod scan;
 mod segment;
 mod sync;
+mod transactions;
 
 use std::mem;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -30,14 +32,16 @@ use epochs::LeaderEpochs;
 use error::Result;
 pub use error::StorageError;
 pub(crate) use extent::{Extent, FileRange};
+pub(crate) use marker::{EndMarker, Producer};
 use partition::PartitionDirectory;
 pub(crate) use partition::PartitionId;
 use producers::Producers;
-pub(crate) use producers::{Admission, SequenceError};
+pub(crate) use producers::{ActiveProducer, Admission, Clearance, SequenceError};
 use recovery::Recovery;
 use segment::Segment;
 pub(crate) use segment::{ReadLimit, Slice};
 use sync::{PendingSync, Synced};
+pub(crate) use transactions::Aborted;
 
 /// One partition's batches.
 #[derive(Debug)]
@@ -119,8 +123,26 @@ impl Log {
     }
 
     /// Whether the batch is the next one of its producer.
-    pub(crate) fn admit(&self, header: &BatchHeader) -> Result<Admission, SequenceError> {
-        self.producers.admit(header, self.end_offset())
+    pub(crate) fn admit(
+        &self,
+        header: &BatchHeader,
+        clearance: Option<Clearance>,
+    ) -> Result<Admission, SequenceError> {
+        self.producers.admit(header, self.end_offset(), clearance)
+    }
+
+    /// Whether the marker is of the present, and not a late copy of one that is in the log.
+    pub(crate) fn admit_marker(&self, marker: &EndMarker) -> Result<(), SequenceError> {
+        self.producers.admit_marker(marker)
+    }
+
+    /// The last stable offset under `high_watermark`, which must never fall.
+    pub(crate) fn settle(&mut self, high_watermark: i64) -> i64 {
+        self.producers.settle(high_watermark)
+    }
+
+    pub(crate) fn producers(&self) -> Vec<ActiveProducer> {
+        self.producers.describe()
     }
 
     /// Writes the batch that starts at the end offset. On failure nothing of it is kept.
@@ -142,8 +164,11 @@ impl Log {
             self.epochs_unstored = false;
         }
         let active = self.segments.last_mut().expect("a roll leaves a segment");
+        let marker = EndMarker::parse(header, &body);
         active.append(header, body, settings.index_interval_bytes)?;
-        self.producers.observe(header, now_ms);
+        if let Some(aborted) = self.producers.observe(header, marker, now_ms) {
+            active.aborted.push(aborted);
+        }
         Ok(())
     }
 
@@ -154,6 +179,26 @@ impl Log {
             Some(segment) if !offsets.is_empty() => segment.read(offsets, limit),
             _ => Ok(Slice::default()),
         }
+    }
+
+    /// The aborted transactions that overlap `offsets`, all of which must be stable.
+    pub(crate) fn aborted(&self, offsets: Range<i64>) -> Result<Vec<Aborted>> {
+        let mut found = Vec::new();
+        let mut collect = |aborted: Aborted| {
+            found.extend(Some(aborted).filter(|aborted| aborted.first_offset < offsets.end));
+            match aborted.last_stable {
+                stable if stable >= offsets.end => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        };
+        let first = self.segments.partition_point(|segment| segment.next_offset <= offsets.start);
+        for segment in &self.segments[first..] {
+            let is_before = |aborted: &Aborted| aborted.last_offset < offsets.start;
+            if segment.aborted.visit_after(is_before, &mut collect)?.is_break() {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     /// The latest time of any record, or -1.

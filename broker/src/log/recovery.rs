@@ -1,10 +1,12 @@
 //! Reads a partition's segments at start-up. What lies past the recovery point is checked, and cut
 //! at the first fault. A fault before that point is damage: it is reported, and nothing is cut.
 
-use std::io::ErrorKind;
+use bytes::Bytes;
+use klamm_protocol::records::{Attributes, BatchHeader};
 
 use super::epochs::LeaderEpochs;
-use super::error::{Doing, Result, StorageError};
+use super::error::{Result, StorageError};
+use super::marker::EndMarker;
 use super::partition::PartitionDirectory;
 use super::producers::Producers;
 use super::scan::Scan;
@@ -91,7 +93,7 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    /// Checksums are compared from the offset `check_from` on.
+    /// Checksums are compared from the offset `check_from` on, and for markers.
     fn read_batches(&mut self, segment: &mut Segment, check_from: i64) -> Result<()> {
         let file = segment.file.clone();
         let mut scan = Scan::new(&file, 0..file.size()?);
@@ -103,12 +105,17 @@ impl<'a> Recovery<'a> {
                 let reason = format!("the batch has offset {found} where {due} is due");
                 return Err(scan.damage(batch.position, reason));
             }
-            if header.next_offset() > check_from {
-                scan.verified(&batch)?;
-            }
+            let is_read =
+                header.next_offset() > check_from || header.attributes.has(Attributes::CONTROL);
+            let bytes = if is_read { scan.verified(&batch)? } else { Bytes::new() };
+            let marker =
+                EndMarker::parse(header, bytes.get(BatchHeader::SIZE..).unwrap_or_default());
             segment.count(header, self.index_interval);
             self.epochs.observe(header.leader_epoch, header.base_offset);
-            self.producers.observe(header, self.now_ms);
+            if let Some(aborted) = self.producers.observe(header, marker, self.now_ms) {
+                segment.aborted.push(aborted);
+            }
+            self.producers.settle(header.next_offset());
         }
         Ok(())
     }
@@ -118,11 +125,7 @@ impl<'a> Recovery<'a> {
         let PartitionDirectory { files, path, .. } = self.directory;
         for &base_offset in bases[self.segments.len()..].iter().rev() {
             for extension in segment::EXTENSIONS.iter().rev() {
-                let file = path.join(segment::file_name(base_offset, extension));
-                match files.disk.remove(&file) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => {}
-                    removed => removed.doing("remove", &file)?,
-                }
+                files.file(path.join(segment::file_name(base_offset, extension))).remove()?;
             }
         }
         files.sync_directory(path)?;

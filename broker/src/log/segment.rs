@@ -12,9 +12,10 @@ use super::extent::FileRange;
 use super::files::{Files, StoredFile};
 use super::index::{Index, OffsetEntry, TimeEntry};
 use super::scan::Scan;
+use super::transactions::Aborted;
 
 /// A segment's files. The `.log` is made first and removed last.
-pub(super) const EXTENSIONS: [&str; 3] = ["log", "index", "timeindex"];
+pub(super) const EXTENSIONS: [&str; 4] = ["log", "index", "timeindex", "txnindex"];
 
 /// The name of one of the files of the segment that starts at `base_offset`.
 pub(super) fn file_name(base_offset: i64, extension: &str) -> String {
@@ -39,6 +40,8 @@ pub(crate) struct ReadLimit {
 #[derive(Debug, Default)]
 pub(crate) struct Slice {
     pub(crate) batches: Option<FileRange>,
+    /// The offsets in them that were asked for.
+    pub(crate) offsets: Range<i64>,
     /// Whether some of the offsets that were asked for are left.
     pub(crate) more: bool,
 }
@@ -51,13 +54,14 @@ pub(super) struct Segment {
     pub(super) file: Arc<StoredFile>,
     offsets: Index<OffsetEntry>,
     times: Index<TimeEntry>,
+    pub(super) aborted: Index<Aborted>,
     latest: TimeEntry,
 }
 
 impl Segment {
     /// A segment that knows of no batches. It touches no file.
     pub(super) fn new(files: &Arc<Files>, directory: &Path, base_offset: i64) -> Self {
-        let [log, offsets, times] = EXTENSIONS
+        let [log, offsets, times, aborted] = EXTENSIONS
             .map(|extension| files.file(directory.join(file_name(base_offset, extension))));
         Self {
             base_offset,
@@ -66,6 +70,7 @@ impl Segment {
             file: Arc::new(log),
             offsets: Index::new(offsets),
             times: Index::new(times),
+            aborted: Index::new(aborted),
             latest: TimeEntry { timestamp: -1, relative_offset: 0 },
         }
     }
@@ -97,6 +102,7 @@ impl Segment {
     ) -> Result<()> {
         self.offsets.write_if_due()?;
         self.times.write_if_due()?;
+        self.aborted.write_if_due()?;
         self.file.append(self.size, &[Bytes::copy_from_slice(&header.encode()), body])?;
         self.count(header, interval);
         Ok(())
@@ -126,13 +132,15 @@ impl Segment {
     /// Makes the index files agree with the batches counted since [`new`](Self::new).
     pub(super) fn store_indexes(&mut self) -> Result<()> {
         self.offsets.store()?;
-        self.times.store()
+        self.times.store()?;
+        self.aborted.store()
     }
 
     /// Writes the index entries that are only in memory.
     pub(super) fn write_indexes(&mut self) -> Result<()> {
         self.offsets.write()?;
-        self.times.write()
+        self.times.write()?;
+        self.aborted.write()
     }
 
     /// Whole batches, from the one that holds the first of `offsets`, and none past their end.
@@ -150,7 +158,7 @@ impl Segment {
             0 => None,
             _ => Some(FileRange { file: self.file.open()?, position, length }),
         };
-        Ok(Slice { batches, more: next_offset < offsets.end })
+        Ok(Slice { batches, offsets: offsets.start..next_offset, more: next_offset < offsets.end })
     }
 
     /// The first batch with a record at or after `timestamp`.

@@ -18,9 +18,10 @@ use crate::log::{DataDirectory, Log, PartitionId, StorageError};
 use crate::metadata::{Image, Topic};
 use crate::settings::Settings;
 use partition::Host;
-pub(crate) use partition::{Acks, Appended, Replica, Status, TimedOffset};
+pub(crate) use partition::{Acks, Appended, READ_COMMITTED, Replica, Status, TimedOffset};
 use pool::{Pool, SIDE_BY_SIDE};
 pub(crate) use rejection::Rejection;
+pub(crate) use validation::ValidBatch;
 
 /// Replicas by topic id and partition number.
 type Hosted = BTreeMap<(Uuid, i32), Arc<Replica>>;

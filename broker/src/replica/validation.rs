@@ -12,10 +12,23 @@ use crate::settings::TopicSettings;
 const MAX_RECORD_FAULTS: usize = 100;
 
 /// A batch that is fit to store once it has its offset and leader epoch.
-#[derive(Debug)]
-pub(super) struct ValidBatch {
+#[derive(Debug, Clone)]
+pub(crate) struct ValidBatch {
     pub(super) header: BatchHeader,
     pub(super) body: Bytes,
+}
+
+impl ValidBatch {
+    /// A control batch of the broker's own making, to which no setting of a topic applies.
+    pub(super) fn control(bytes: &Bytes) -> Option<Self> {
+        let header = BatchHeader::parse(bytes).ok()??;
+        let is_control = header.attributes.has(Attributes::CONTROL);
+        is_control.then(|| Self { header, body: bytes.slice(BatchHeader::SIZE..) })
+    }
+
+    pub(crate) fn header(&self) -> &BatchHeader {
+        &self.header
+    }
 }
 
 #[derive(Debug)]
@@ -119,8 +132,8 @@ fn check_header(header: &BatchHeader) -> Result<(), Rejection> {
         Err(invalid("the batch's record count does not match its last offset"))
     } else if header.attributes.has(Attributes::CONTROL) {
         Err(invalid("only a broker may write a control batch"))
-    } else if header.attributes.has(Attributes::TRANSACTIONAL) {
-        Err(Rejection::new(ResponseError::InvalidTxnState, "this broker has no transactions"))
+    } else if header.attributes.has(Attributes::TRANSACTIONAL) && header.producer_id < 0 {
+        Err(invalid("a transactional batch needs a producer id"))
     } else if header.attributes.has(Attributes::LOG_APPEND_TIME) {
         Err(Rejection::new(InvalidTimestamp, "only a broker may set log-append time"))
     } else if header.producer_id >= 0 && (header.base_sequence < 0 || header.producer_epoch < 0) {

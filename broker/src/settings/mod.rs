@@ -95,6 +95,23 @@ settings! {
         optional(number(1..=i16::MAX));
     "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: usize = "104857600",
         size(1 << 20);
+
+    /// The level of the feature of that name. At 2, clients use the second protocol of KIP-890.
+    "transaction.version" => transaction_version: i16 = "2", number(0..=2);
+    "transaction.max.timeout.ms" => transaction_max_timeout_ms: i32 = "900000",
+        number(1..=i32::MAX);
+    "transactional.id.expiration.ms" => transactional_id_expiration: Duration = "604800000",
+        millis(1);
+    /// How long a request waits for the markers of its producer's last transaction.
+    "add.partitions.to.txn.retry.backoff.max.ms" => transaction_patience: Duration = "100",
+        millis(0);
+    "transaction.state.log.num.partitions" => transactions_topic_partitions: i32 = "50",
+        number(1..=i32::MAX);
+    /// By default that of other topics.
+    "transaction.state.log.replication.factor" => transactions_topic_replication_factor: Option<i16>
+        = "", optional(number(1..=i16::MAX));
+    "transaction.state.log.segment.bytes" => transactions_topic_segment_bytes: usize = "104857600",
+        size(1 << 20);
 }
 
 impl Settings {

@@ -48,6 +48,19 @@ impl ClassicGroup {
         Ok(())
     }
 
+    /// Checks that `identity` may commit offsets in a transaction. A producer from before KIP-447
+    /// names no member, and one that does is let through a rebalance, since its offsets are pending.
+    pub(in crate::group) fn admit_transactional_commit(
+        &self,
+        identity: Identity<'_>,
+    ) -> Result<(), ResponseError> {
+        let is_nameless = identity.member_id.is_empty() && identity.instance_id.is_none();
+        if identity.generation < 0 && (is_nameless || self.state == State::Empty) {
+            return Ok(());
+        }
+        self.current_member(identity).map(drop)
+    }
+
     pub(in crate::group) fn leave(
         &mut self,
         members: &[MemberIdentity],

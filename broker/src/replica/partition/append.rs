@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use klamm_protocol::ResponseError;
-use klamm_protocol::records::{Attributes, BatchHeader};
+use klamm_protocol::records::{Attributes, BatchHeader, Compression};
 
 use super::{Replica, State, Status};
-use crate::log::Admission;
+use crate::log::{Admission, Clearance, EndMarker, SequenceError};
 use crate::replica::Rejection;
 use crate::replica::validation::{ValidBatch, Validator};
 use crate::settings::Durability;
@@ -31,28 +31,88 @@ pub(crate) struct Appended {
     acks: Acks,
 }
 
+/// Who wrote a batch, which decides how it is checked against its producer's earlier ones.
+#[derive(Debug, Clone, Copy)]
+enum Origin {
+    Producer(Option<Clearance>),
+    Marker(EndMarker),
+    /// The shard that alone writes to this partition, and has made its own checks.
+    Shard,
+}
+
 impl Replica {
-    /// Appends one batch that all in-sync replicas must hold.
+    /// Appends a batch of the partition's own shard, which all in-sync replicas must hold.
     pub(crate) async fn append(self: &Arc<Self>, batch: Bytes) -> Result<Appended, Rejection> {
-        let replica = self.clone();
-        self.host.environment.run_blocking(move || replica.write(&batch, Acks::All)).await
+        self.append_from(Origin::Shard, batch).await
     }
 
-    /// Appends one batch, unless it is there already, and sees that it gets synced. Blocks.
-    pub(crate) fn write(
+    pub(crate) async fn append_marker(
         self: &Arc<Self>,
-        batch: &Bytes,
-        acks: Acks,
+        marker: EndMarker,
     ) -> Result<Appended, Rejection> {
+        let batch = marker.batch(self.host.environment.now_ms()).finish(Compression::None)?;
+        self.append_from(Origin::Marker(marker), batch.into()).await
+    }
+
+    /// Fails if [`append_marker`](Self::append_marker) would find the marker out of date.
+    pub(crate) async fn check_marker(self: &Arc<Self>, marker: EndMarker) -> Result<(), Rejection> {
+        let replica = self.clone();
+        let check = move || Ok(replica.state.lock().log.admit_marker(&marker)?);
+        self.host.environment.run_blocking(check).await
+    }
+
+    /// Checks a batch against the topic's settings. Blocks.
+    pub(crate) fn validate(&self, batch: &Bytes) -> Result<ValidBatch, Rejection> {
         let settings = self.state.lock().settings.clone();
         let now_ms = self.host.environment.now_ms();
         // Compression must not carry records that could not have been sent without it.
         let max_inflated_bytes = self.host.settings.max_request_bytes;
-        let batch =
-            Validator { settings: &settings, max_inflated_bytes, now_ms }.validate(batch)?;
+        Validator { settings: &settings, max_inflated_bytes, now_ms }.validate(batch)
+    }
 
+    /// Whether the batch would open a transaction here. Blocks.
+    pub(crate) fn needs_clearance(&self, ValidBatch { header, .. }: &ValidBatch) -> bool {
+        header.attributes.has(Attributes::TRANSACTIONAL)
+            && self.state.lock().log.admit(header, None) == Err(SequenceError::NotCleared)
+    }
+
+    /// To be taken before the coordinator is asked, and used only if it vouches for the batch.
+    pub(crate) fn clearance(&self, new_epoch: bool) -> Clearance {
+        let Status { log_end, leader_epoch, .. } = self.status();
+        Clearance { log_end, leader_epoch, new_epoch }
+    }
+
+    /// Appends a producer's batch, unless it is there already, and sees that it gets synced. Blocks.
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        batch: ValidBatch,
+        acks: Acks,
+        clearance: Option<Clearance>,
+    ) -> Result<Appended, Rejection> {
+        self.write_from(Origin::Producer(clearance), batch, acks)
+    }
+
+    async fn append_from(
+        self: &Arc<Self>,
+        origin: Origin,
+        batch: Bytes,
+    ) -> Result<Appended, Rejection> {
+        let replica = self.clone();
+        let write = move || {
+            let batch = ValidBatch::control(&batch).map_or_else(|| replica.validate(&batch), Ok)?;
+            replica.write_from(origin, batch, Acks::All)
+        };
+        self.host.environment.run_blocking(write).await
+    }
+
+    fn write_from(
+        self: &Arc<Self>,
+        origin: Origin,
+        batch: ValidBatch,
+        acks: Acks,
+    ) -> Result<Appended, Rejection> {
         let mut state = self.state.lock();
-        let stored = self.store(&mut state, batch, acks, now_ms);
+        let stored = self.store(&mut state, origin, batch, acks);
         let leader_epoch = state.leader_epoch;
         let start_sync = !state.sync_started && self.needs_sync(&state);
         state.sync_started |= start_sync;
@@ -101,9 +161,9 @@ impl Replica {
     fn store(
         &self,
         state: &mut State,
+        origin: Origin,
         ValidBatch { header, body }: ValidBatch,
         acks: Acks,
-        now_ms: i64,
     ) -> Result<BatchHeader, Rejection> {
         self.status().check_leader(-1)?;
         let (in_sync, needed) = (state.progress.in_sync(), state.min_in_sync);
@@ -111,9 +171,19 @@ impl Replica {
             let message = format!("{in_sync} replicas are in sync, and {needed} must be");
             return Err(Rejection::new(ResponseError::NotEnoughReplicas, message));
         }
-        if let Admission::Duplicate(original) = state.log.admit(&header)? {
-            return Ok(original);
+        match origin {
+            Origin::Producer(Some(cleared)) if cleared.leader_epoch != state.leader_epoch => {
+                return Err(ResponseError::NotLeaderOrFollower.into());
+            }
+            Origin::Producer(clearance) => {
+                if let Admission::Duplicate(original) = state.log.admit(&header, clearance)? {
+                    return Ok(original);
+                }
+            }
+            Origin::Marker(marker) => state.log.admit_marker(&marker)?,
+            Origin::Shard => {}
         }
+        let now_ms = self.host.environment.now_ms();
         let (base_offset, leader_epoch) = (state.log.end_offset(), state.leader_epoch);
         let header = BatchHeader { base_offset, leader_epoch, ..header };
         state.log.append(&header, body, &state.settings, now_ms).map_err(|e| self.failed(&e))?;

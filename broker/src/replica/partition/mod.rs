@@ -18,6 +18,8 @@ use crate::settings::{Durability, Settings, TopicSettings};
 pub(crate) use append::{Acks, Appended};
 pub(crate) use read::TimedOffset;
 
+pub(crate) const READ_COMMITTED: i8 = 1;
+
 /// What all of a broker's replicas share.
 #[derive(Debug)]
 pub(super) struct Host {
@@ -61,6 +63,8 @@ pub(crate) struct Status {
     pub(crate) log_start: i64,
     /// Consumers read up to here.
     pub(crate) high_watermark: i64,
+    /// Below here every transaction has ended, and `read_committed` consumers read.
+    pub(crate) last_stable: i64,
     /// How far this broker holds the log as durably as it promises.
     held_end: i64,
     pub(crate) log_end: i64,
@@ -80,6 +84,11 @@ impl Status {
         } else {
             Ok(())
         }
+    }
+
+    /// The end of what a consumer may see under the protocol's `isolation_level`.
+    pub(crate) fn visible_end(&self, isolation_level: i8) -> i64 {
+        if isolation_level == READ_COMMITTED { self.last_stable } else { self.high_watermark }
     }
 
     /// Whether the leadership of `epoch` goes on.
@@ -111,6 +120,10 @@ impl Replica {
 
     pub(crate) fn topic(&self) -> &str {
         &self.id.topic
+    }
+
+    pub(crate) fn index(&self) -> i32 {
+        self.id.index
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -165,6 +178,7 @@ impl Replica {
             leader_epoch: state.leader_epoch,
             log_start: state.log.start_offset(),
             high_watermark: state.progress.high_watermark(),
+            last_stable: state.log.settle(state.progress.high_watermark()),
             held_end,
             log_end: state.log.end_offset(),
         };

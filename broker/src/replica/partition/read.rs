@@ -8,7 +8,7 @@ use klamm_protocol::ResponseError;
 use klamm_protocol::records::{Batch, BatchError};
 
 use super::Replica;
-use crate::log::{EpochOffset, ReadLimit, Slice};
+use crate::log::{Aborted, ActiveProducer, EpochOffset, ReadLimit, Slice};
 
 /// A record that was found by its time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +43,15 @@ impl Replica {
         limit: ReadLimit,
     ) -> Result<Slice, ResponseError> {
         self.with_log(|log| log.read(offsets, limit))
+    }
+
+    /// The aborted transactions that overlap `offsets`, all of which must be stable.
+    pub(crate) fn aborted(&self, offsets: Range<i64>) -> Result<Vec<Aborted>, ResponseError> {
+        self.with_log(|log| log.aborted(offsets))
+    }
+
+    pub(crate) fn producers(&self) -> Result<Vec<ActiveProducer>, ResponseError> {
+        self.with_log(|log| Ok(log.producers()))
     }
 
     /// The first record whose time is `timestamp` or later.

@@ -68,8 +68,12 @@ impl Node {
         self.replica.assign(&partition, &settings);
     }
 
+    fn try_write(&self, sequence: i32, acks: Acks) -> Result<Appended, crate::replica::Rejection> {
+        self.replica.write(self.replica.validate(&batch(sequence))?, acks, None)
+    }
+
     fn write(&self, sequence: i32) -> Appended {
-        self.replica.write(&batch(sequence), Acks::All).unwrap()
+        self.try_write(sequence, Acks::All).unwrap()
     }
 
     fn run_syncs(&self) {
@@ -108,7 +112,7 @@ fn batch(sequence: i32) -> Bytes {
 fn batch_is_neither_acknowledged_nor_readable_before_its_sync() {
     let node = Node::new(&MemoryDisk::new());
     let all = node.write(0);
-    let leader = node.replica.write(&batch(1), Acks::Leader).unwrap();
+    let leader = node.try_write(1, Acks::Leader).unwrap();
     let duplicate = node.write(0);
     let mut waiting_fetch = Box::pin(node.replica.moved_on(node.replica.status()));
     assert_eq!([all, leader, duplicate].map(|appended| node.answer(&appended)), [None; 3]);
@@ -153,7 +157,7 @@ fn failed_sync_fails_its_waiters_and_takes_the_directory_offline() {
     disk.fail_after(0);
     node.run_syncs();
     assert_eq!(node.answer(&appended), Some(Err(ResponseError::KafkaStorageError)));
-    let refused = node.replica.write(&batch(0), Acks::All).unwrap_err();
+    let refused = node.try_write(0, Acks::All).unwrap_err();
     assert_eq!(refused.error, ResponseError::KafkaStorageError);
     assert!(matches!(node.replica.host.directory.close(), Err(StorageError::Offline { .. })));
 }
@@ -163,7 +167,7 @@ fn failed_append_is_not_remembered_as_stored() {
     let disk = MemoryDisk::new();
     let node = Node::new(&disk);
     disk.create("data/t-0".as_ref()).unwrap();
-    let refused = node.replica.write(&batch(0), Acks::All).unwrap_err();
+    let refused = node.try_write(0, Acks::All).unwrap_err();
     assert_eq!(refused.error, ResponseError::KafkaStorageError);
 
     disk.remove("data/t-0".as_ref()).unwrap();
@@ -176,7 +180,7 @@ fn failed_append_is_not_remembered_as_stored() {
 fn acks_all_waits_for_every_replica_in_sync_and_acks_one_does_not() {
     let node = Node::new(&MemoryDisk::new());
     node.lead(0, &[1, 2]);
-    let (all, leader) = (node.write(0), node.replica.write(&batch(1), Acks::Leader).unwrap());
+    let (all, leader) = (node.write(0), node.try_write(1, Acks::Leader).unwrap());
     node.run_syncs();
     assert_eq!((node.answer(&all), node.answer(&leader)), (None, Some(Ok(()))));
     node.lead(0, &[1]);
@@ -229,7 +233,7 @@ fn produce_until_failure(
     while !node.replica.status().offline {
         if in_flight.len() < 5 && random.u8(0..3) > 0 {
             let sequence = *acknowledged + in_flight.len() as i32;
-            match node.replica.write(&batch(sequence), Acks::All) {
+            match node.try_write(sequence, Acks::All) {
                 Ok(appended) => in_flight.push_back(appended),
                 Err(refused) if refused.error == ResponseError::KafkaStorageError => return,
                 Err(refused) => panic!("seed {seed}: {refused}"),

@@ -1,6 +1,8 @@
 //! Produce. Batches are written before the connection's next request is applied, and the answer
 //! waits for their sync, which later requests can therefore share.
 
+mod transactional;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +15,11 @@ use klamm_protocol::{ResponseError, StrBytes};
 use tokio::time::{Instant, timeout_at};
 
 use super::Services;
+use crate::log::SequenceError;
 use crate::metadata;
 use crate::replica::{Acks, Appended, Rejection, Replica, Replicas, TopicKey};
 use crate::server::{Call, Reply};
+use transactional::Opening;
 
 const STORAGE_ERROR_SINCE: i16 = 4;
 const ZSTD_SINCE: i16 = 7;
@@ -30,13 +34,28 @@ struct Written {
 }
 
 pub(super) async fn handle(services: &Arc<Services>, call: Call, request: ProduceRequest) -> Reply {
-    let ProduceRequest { acks, timeout_ms, topic_data, .. } = request;
+    let ProduceRequest { acks, timeout_ms, topic_data, transactional_id, .. } = request;
     let (replicas, version) = (services.replicas.clone(), call.version);
     let write_all = move || {
-        let write = |topic| write_topic(&replicas, topic, acks, version);
-        topic_data.into_iter().map(write).collect::<Vec<_>>()
+        let mut writer = Writer { replicas, acks, version, openings: Vec::new() };
+        let written = topic_data.into_iter().enumerate().map(|(n, topic)| writer.write(n, topic));
+        (written.collect::<Vec<_>>(), writer.openings)
     };
-    let written = services.environment.run_blocking(write_all).await;
+    let (mut written, openings) = services.environment.run_blocking(write_all).await;
+
+    if !openings.is_empty() {
+        let id = transactional_id.as_ref().map(|id| id.as_str());
+        let clearances = transactional::clear(&services.transactions, id, &openings, version).await;
+        let write_rest = move || {
+            for (opening, clearance) in openings.into_iter().zip(clearances) {
+                let Opening { place: (topic, partition), replica, batch, acks } = opening;
+                let appended = clearance.and_then(|given| replica.write(batch, acks, Some(given)));
+                written[topic].partitions[partition].1 = appended.map(|at| (replica, at));
+            }
+            written
+        };
+        written = services.environment.run_blocking(write_rest).await;
+    }
 
     if acks == 0 {
         // Closing is the only way to tell a producer that hears no answers.
@@ -63,22 +82,49 @@ pub(super) async fn handle(services: &Arc<Services>, call: Call, request: Produc
     })
 }
 
-fn write_topic(replicas: &Replicas, topic: TopicProduceData, acks: i16, version: i16) -> Written {
-    let key = match version {
-        TOPIC_IDS_SINCE.. => TopicKey::Id(topic.topic_id),
-        _ => TopicKey::Name(&topic.name),
-    };
-    let write = |partition: &PartitionProduceData| {
-        let acks = parse_acks(acks)?;
-        let replica = replicas.leader_in(key, partition.index, -1)?;
-        let batch = partition.records.clone().unwrap_or_default();
-        check_allowed(&replica, &batch, version)?;
-        let appended = replica.write(&batch, acks)?;
+/// Writes a request's batches, but for those that must be cleared first.
+struct Writer {
+    replicas: Replicas,
+    acks: i16,
+    version: i16,
+    openings: Vec<Opening>,
+}
+
+impl Writer {
+    /// Writes the request's topic of that `number`. Blocks.
+    fn write(&mut self, number: usize, topic: TopicProduceData) -> Written {
+        let key = match self.version {
+            TOPIC_IDS_SINCE.. => TopicKey::Id(topic.topic_id),
+            _ => TopicKey::Name(&topic.name),
+        };
+        let write = |(n, data): (_, &PartitionProduceData)| {
+            (data.index, self.write_partition((number, n), key, data))
+        };
+        Written {
+            partitions: topic.partition_data.iter().enumerate().map(write).collect(),
+            topic: TopicProduceResponse::default()
+                .with_name(topic.name)
+                .with_topic_id(topic.topic_id),
+        }
+    }
+
+    fn write_partition(
+        &mut self,
+        place: (usize, usize),
+        topic: TopicKey<'_>,
+        data: &PartitionProduceData,
+    ) -> Outcome {
+        let acks = parse_acks(self.acks)?;
+        let replica = self.replicas.leader_in(topic, data.index, -1)?;
+        let batch = data.records.clone().unwrap_or_default();
+        check_allowed(&replica, &batch, self.version)?;
+        let batch = replica.validate(&batch)?;
+        if replica.needs_clearance(&batch) {
+            self.openings.push(Opening { place, replica, batch, acks });
+            return Err(SequenceError::NotCleared.into());
+        }
+        let appended = replica.write(batch, acks, None)?;
         Ok((replica, appended))
-    };
-    Written {
-        partitions: topic.partition_data.iter().map(|data| (data.index, write(data))).collect(),
-        topic: TopicProduceResponse::default().with_name(topic.name).with_topic_id(topic.topic_id),
     }
 }
 
