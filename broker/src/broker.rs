@@ -56,9 +56,14 @@ impl Broker {
         &self.cluster_id
     }
 
-    /// Waits until the broker can no longer keep its metadata, and tells why.
+    /// Waits until the broker can no longer keep its records or its metadata, and tells why.
     pub async fn failed(&self) -> Error {
-        metadata_error(&self.parts.directory, self.parts.controller.failure().await)
+        let Parts { directory, controller, .. } = &self.parts;
+        tokio::select! {
+            biased;
+            error = directory.failure() => error.into(),
+            cause = controller.failure() => metadata_error(directory, cause),
+        }
     }
 
     /// Closes every connection and syncs every log, so that the next start has nothing to recover.

@@ -88,6 +88,11 @@ impl DataDirectory {
         self.files.check_online()
     }
 
+    /// Waits until a failure of the disk takes the directory offline.
+    pub(crate) async fn failure(&self) -> StorageError {
+        self.files.until_offline().await
+    }
+
     /// The partitions that have data here. It finishes deletions that were under way, and sets
     /// aside directories that were never completed.
     pub(crate) fn survey(&self) -> Result<Vec<PartitionId>> {

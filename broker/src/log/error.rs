@@ -38,10 +38,12 @@ pub enum StorageError {
         reason: String,
     },
     /// An earlier failure left it unknown what the disk holds.
-    #[error("{} is offline after a failure of its disk, until the broker restarts", path.display())]
+    #[error("{} is offline until the broker restarts: {cause}", path.display())]
     Offline {
         /// The data directory.
         path: PathBuf,
+        /// That failure.
+        cause: String,
     },
 }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use klamm_protocol::environment::{Disk, File};
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use super::error::{Doing, Result, StorageError};
 
@@ -22,7 +23,8 @@ pub(super) struct Files {
     pub(super) root: PathBuf,
     open: Mutex<OpenFiles>,
     next_id: AtomicU64,
-    offline: AtomicBool,
+    /// The failure that took it offline.
+    offline: SetOnce<String>,
 }
 
 impl Files {
@@ -32,7 +34,7 @@ impl Files {
             root,
             open: <_>::default(),
             next_id: 0.into(),
-            offline: false.into(),
+            offline: SetOnce::new(),
         })
     }
 
@@ -64,16 +66,21 @@ impl Files {
     /// Refuses all further use. After a failed sync the kernel may have dropped the data, and a
     /// second sync would report success all the same.
     pub(super) fn take_offline(&self, cause: &StorageError) {
-        if !self.offline.swap(true, Ordering::SeqCst) {
+        if self.offline.set(cause.to_string()).is_ok() {
             tracing::error!("{} goes offline: {cause}", self.root.display());
         }
     }
 
     pub(super) fn check_online(&self) -> Result<()> {
-        if self.offline.load(Ordering::SeqCst) {
-            return Err(StorageError::Offline { path: self.root.clone() });
-        }
-        Ok(())
+        self.offline.get().map_or(Ok(()), |cause| Err(self.offline_for(cause)))
+    }
+
+    pub(super) async fn until_offline(&self) -> StorageError {
+        self.offline_for(self.offline.wait().await)
+    }
+
+    fn offline_for(&self, cause: &str) -> StorageError {
+        StorageError::Offline { path: self.root.clone(), cause: cause.to_owned() }
     }
 }
 

@@ -1,5 +1,5 @@
 //! Partitions on disk, in Kafka's format. A log's offsets have no gaps, and all else that is known
-//! about it can be rebuilt from its batches. Nothing here is async: callers run it as blocking work.
+//! about it can be rebuilt from its batches. Its calls block, so callers run them as blocking work.
 
 mod directory;
 mod epochs;

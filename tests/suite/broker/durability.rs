@@ -8,6 +8,7 @@ use klamm_protocol::ResponseError::*;
 use klamm_protocol::environment::{Disk, Environment, MemoryDisk};
 use klamm_protocol::messages::offset_for_leader_epoch_request::*;
 use klamm_protocol::messages::{DeleteTopicsRequest, InitProducerIdRequest};
+use klamm_tests::within;
 
 use super::fixtures::{
     LATEST, RawTopic, outcome, plain, records, sequenced, start_in_memory, start_on, versions,
@@ -191,6 +192,8 @@ async fn failing_disk_gives_storage_errors_and_loses_nothing_acknowledged() {
         let answers = topic.fetch(&topic.fetch_request(&[(1, 0)], 1000), version).await;
         assert_eq!(outcome(answers[0].error_code), Err(error));
     }
+    let failure = within(broker.failed()).await.to_string();
+    assert!(failure.contains("offline") && failure.contains("cannot sync data/t-0/"), "{failure}");
     assert!(broker.stop().await.is_err());
 
     let broker = start_in_memory(&disk.lose_power(None)).await;
