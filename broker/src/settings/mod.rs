@@ -143,6 +143,24 @@ impl Settings {
         self.allow_unauthenticated = true;
     }
 
+    /// Lowers `max.connections` to what a process that may open `limit` files has room for. A crowd
+    /// of clients could otherwise leave none for a sync, which takes the data directory offline.
+    pub fn fit_open_files(&mut self, limit: u64) {
+        /// The logs' open files, and those of syncs, the controller and the runtime.
+        const RESERVED: u64 = 384;
+        /// Its socket, and a duplicate of that during a sendfile.
+        const PER_CONNECTION: u64 = 2;
+        const FEWEST_CONNECTIONS: u64 = 16;
+
+        let room = (limit.saturating_sub(RESERVED) / PER_CONNECTION).max(FEWEST_CONNECTIONS);
+        if room < self.max_connections as u64 {
+            self.max_connections = room as usize;
+            if self.given.insert("max.connections".to_owned(), room.to_string()).is_some() {
+                tracing::warn!("max.connections is cut to {room}: only {limit} files may be open");
+            }
+        }
+    }
+
     /// The names that were set and have no effect. The broker logs them when it starts.
     pub fn ignored(&self) -> impl Iterator<Item = &str> {
         self.given.keys().map(String::as_str).filter(|&name| {

@@ -80,8 +80,27 @@ impl Run {
         if self.allow_unauthenticated {
             settings.allow_unauthenticated();
         }
+        settings.fit_open_files(raise_open_file_limit());
         Ok(settings)
     }
+}
+
+/// Takes as many open files as the system grants, since shells start with few, and tells how many.
+#[cfg(unix)]
+fn raise_open_file_limit() -> u64 {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    /// macOS reports no maximum, yet may refuse more than this.
+    const OPEN_MAX: u64 = 10_240;
+
+    let Rlimit { current, maximum } = getrlimit(Nofile);
+    let Some(current) = current else { return u64::MAX };
+    let wanted = maximum.unwrap_or(OPEN_MAX).max(current);
+    setrlimit(Nofile, Rlimit { current: Some(wanted), maximum }).map_or(current, |()| wanted)
+}
+
+#[cfg(not(unix))]
+fn raise_open_file_limit() -> u64 {
+    u64::MAX
 }
 
 #[derive(Serialize)]

@@ -1,3 +1,5 @@
+use std::net::TcpStream;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -40,6 +42,26 @@ fn unsafe_or_senseless_start_is_refused() {
     run("--listen 0.0.0.0:0").code(1).says("unauthenticated");
     run("--listen 127.0.0.1:0 --set num.partitions=many").code(2).says("num.partitions");
     run("--listen 127.0.0.1:0 -X acks=1").code(2).says("for clients");
+}
+
+#[test]
+fn crowd_of_clients_leaves_the_broker_files_to_write_with() {
+    const OPEN_FILES: usize = 100;
+    let directory = tempfile::tempdir().unwrap();
+    let run = format!("ulimit -n {OPEN_FILES} && exec \"$0\" broker run --listen 127.0.0.1:0");
+    let mut command = Command::new("sh");
+    command.args(["-c", &run]).arg(klamm("").get_program()).current_dir(&directory);
+    let kafka = Kafka::start_with(command);
+    kafka.run("topic create t --partitions 2").code(0);
+
+    let record = |partition| format!("{{\"partition\":{partition},\"value\":\"v\"}}");
+    let mut producer = kafka.spawn("produce t --input json --keep-partition -X retries=1");
+    producer.write_line(&record(0));
+    kafka.run("consume t -n 1").code(0);
+    let _crowd = [(); OPEN_FILES].map(|()| TcpStream::connect(&kafka.address).unwrap());
+    producer.write_line(&record(1));
+    drop(producer.child.stdin.take());
+    assert!(producer.finish().0.success());
 }
 
 /// A producer keeps writing through each kill, so what was in flight is sent again.
