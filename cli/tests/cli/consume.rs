@@ -5,7 +5,7 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use rustix::pty;
 
-use crate::fixture::{Kafka, eventually, numbers};
+use crate::fixture::{Kafka, Running, eventually, numbers};
 
 fn with_numbers(count: usize) -> Kafka {
     let kafka = Kafka::start();
@@ -119,6 +119,28 @@ fn closed_pipe_ends_a_consumer_that_has_nothing_more_to_write() {
     let mut child = kafka.command("consume t").stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.take().unwrap().read_exact(&mut [0; 2]).unwrap();
     assert!(eventually(|| child.try_wait().unwrap()).success());
+}
+
+#[test]
+fn outage_ends_a_command_with_an_end_and_is_told_by_one_that_follows() {
+    let mut kafka = with_numbers(1);
+    let [(mut bounded, failure), (following, notice)] = ["--to 2", ""].map(|flags| {
+        let mut command =
+            kafka.command(&format!("consume t {flags} -X default.api.timeout.ms=2000"));
+        command.stderr(Stdio::piped());
+        let mut consumer = Running::start(command);
+        consumer.line();
+        let said = BufReader::new(consumer.child.stderr.take().unwrap());
+        (consumer, said)
+    });
+    kafka.broker = None;
+
+    let first_line = |said: BufReader<_>| said.lines().next().unwrap().unwrap();
+    assert_eq!(eventually(|| bounded.child.try_wait().unwrap()).code(), Some(1));
+    assert!(first_line(failure).contains("stopped before --to"));
+    assert!(first_line(notice).contains("no progress"));
+    following.signal(Signal::INT);
+    assert!(following.finish().0.success());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The consumer commits a poll's records only after the next poll. So each poll's records are
 //! written before the next, and those that are not wanted are handed back by seeking.
 
+use anyhow::bail;
 use klamm::consumer::Records;
 use klamm::{Consumer, ErrorKind, TopicPartition};
 use tokio_util::sync::CancellationToken;
@@ -119,12 +120,14 @@ impl Reading {
     }
 
     /// Tells of an error after which reading can go on, and returns any other.
-    fn survive(&mut self, error: klamm::Error) -> klamm::Result<()> {
+    fn survive(&mut self, error: klamm::Error) -> anyhow::Result<()> {
         match error.kind() {
             ErrorKind::RecordsLost => self.outcome = Outcome::Incomplete,
             ErrorKind::NotAssigned => {}
-            _ if error.is_retriable() => {}
-            _ => return Err(error),
+            _ if !error.is_retriable() => return Err(error.into()),
+            // The consumer has already waited. Whoever gave an end is waiting for the command.
+            _ if self.window.finished().is_some() => bail!("stopped before --to: {error}"),
+            _ => {}
         }
         tell(error);
         Ok(())
