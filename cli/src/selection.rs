@@ -12,12 +12,19 @@ pub(crate) struct Selection {
     /// Take each name as a regular expression, which must match a whole name
     #[arg(long, requires = "names")]
     regex: bool,
+    #[arg(skip)]
+    allows_none: bool,
 }
 
 impl Selection {
     /// The names, if they can be used as they are, without a list to choose from.
     pub(crate) fn literal(&self) -> Option<&[String]> {
         (!self.regex && !self.names.is_empty()).then_some(&self.names)
+    }
+
+    /// Lets patterns match nothing, if `allowed`.
+    pub(crate) fn allow_none(self, allowed: bool) -> Self {
+        Self { allows_none: allowed, ..self }
     }
 
     /// Those of `existing` that match, or all of them if nothing is named.
@@ -30,7 +37,10 @@ impl Selection {
         let patterns = RegexSet::new(self.names.iter().map(|name| format!("^(?:{name})$")))?;
         let names: Vec<_> =
             existing.filter(|name| patterns.is_empty() || patterns.is_match(name)).collect();
-        anyhow::ensure!(patterns.is_empty() || !names.is_empty(), "no name matches");
+        anyhow::ensure!(
+            self.allows_none || patterns.is_empty() || !names.is_empty(),
+            "no name matches"
+        );
         Ok(names)
     }
 }

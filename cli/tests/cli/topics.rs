@@ -45,6 +45,31 @@ fn shrinking_is_refused_before_anything_changes() {
 }
 
 #[test]
+fn setting_that_condemns_records_shows_its_cost_and_needs_consent() {
+    let kafka = Kafka::start();
+    kafka.run("topic create t").code(0);
+    let alter = |flags| kafka.run(&format!("topic alter t {flags}"));
+    alter("--config retention.bytes=5000").code(0);
+    alter("--config retention.ms=-1").code(0);
+    let old_and_new = "{\"timestamp\":5,\"value\":\"old\"}\n{\"value\":\"new\"}";
+    kafka.feed("produce t --input json", old_and_new).code(0);
+
+    for (flags, records) in [
+        ("--config retention.ms=86400000", 1),
+        ("--config retention.bytes=4999", 2),
+        ("--config cleanup.policy=compact", 2),
+        ("--delete-config retention.ms", 2),
+    ] {
+        alter(flags).code(2).says(&format!("records: up to {records}")).says("--yes");
+    }
+    let unchanged = json!({"retention.bytes": "5000", "retention.ms": "-1"});
+    assert_eq!(kafka.json("topic describe t")["topics"][0]["configs"], unchanged);
+
+    alter("--config retention.ms=86400000 --yes").code(0);
+    alter("--config retention.ms=172800000 --config retention.bytes=-1").code(0);
+}
+
+#[test]
 fn deletion_shows_its_cost_and_needs_consent() {
     let kafka = Kafka::start();
     kafka.feed("produce t", numbers(0..7)).code(0);
@@ -62,6 +87,8 @@ fn names_are_literal_unless_regex_is_given() {
     let deleted = |words| kafka.run(&format!("topic delete -y -o csv {words}")).code(0).text();
     assert_eq!(deleted("a.b"), "topic,result\na.b,deleted\n");
     assert_eq!(deleted("--regex a.b"), "topic,result\na-b,deleted\n");
+    kafka.run("topic delete -y --regex a.b").code(1).says("no name matches");
+    kafka.run("topic delete -y --regex a.b --if-exists").code(0);
     kafka.run("topic delete -y --regex x)|(.*").code(2);
 }
 

@@ -1,15 +1,14 @@
 //! `topic create`, `topic alter` and `topic delete`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Context;
 use clap::value_parser;
-use klamm::admin::{Admin, ConfigChange, NewTopic, OffsetAt, PerName, TopicDescription};
-use klamm::{ErrorCode, ErrorKind, TopicPartition};
+use klamm::admin::{ConfigChange, NewTopic, PerName};
+use klamm::{ErrorCode, ErrorKind};
 use serde::Serialize;
 
+use super::loss::{self, Edit};
 use crate::confirmation::Confirmation;
-use crate::exit::{Outcome, tell, tell_errors};
+use crate::exit::{Outcome, tell_errors};
 use crate::global::Global;
 use crate::output::Layout;
 use crate::properties;
@@ -72,24 +71,34 @@ pub(crate) struct Alter {
     /// Return a setting to the cluster's default
     #[arg(long, value_name = "KEY", group = "change")]
     delete_config: Vec<String>,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl Alter {
     pub(super) async fn run(self, global: &Global) -> anyhow::Result<Outcome> {
-        let configs = properties::gather(None, "--config", &self.config)?.into_iter();
-        let changes = configs.map(|(key, value)| ConfigChange::set(key, value));
-        let changes: Vec<_> =
-            changes.chain(self.delete_config.iter().map(ConfigChange::reset)).collect();
+        let configs = properties::gather(None, "--config", &self.config)?;
+        let sets = configs.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
+        let resets = self.delete_config.iter().map(|key| (key.as_str(), None));
+        let edits: Vec<Edit<'_>> = sets.chain(resets).collect();
 
         // Growth cannot be undone, so it comes after the settings, which may be refused. A wish to
         // shrink comes before them, to be refused while nothing has changed.
         let admin = global.connect().await?.admin();
-        let present = admin.partitions(&self.name).await?.len();
+        let topic = admin.describe_topic(&self.name).await?;
+        let present = topic.partitions.len();
         if let Some(count) = self.partitions.filter(|count| (*count as usize) < present) {
             admin.grow_topic(&self.name, count).await?;
         }
-        let configured = !changes.is_empty();
+        if loss::tell_of_edits(&admin, &topic, &edits).await {
+            self.confirmation.require()?;
+        }
+        let configured = !edits.is_empty();
         if configured {
+            let changes = edits.iter().map(|&(key, value)| match value {
+                Some(value) => ConfigChange::set(key, value),
+                None => ConfigChange::reset(key),
+            });
             admin.configure_topic(&self.name, changes).await?;
         }
         if let Some(count) = self.partitions {
@@ -115,7 +124,7 @@ pub(crate) struct Delete {
 impl Delete {
     pub(super) async fn run(self, global: &Global) -> anyhow::Result<Outcome> {
         let admin = global.connect().await?.admin();
-        let names = super::selected(&admin, &self.topics).await?;
+        let names = super::selected(&admin, &self.topics.allow_none(self.if_exists)).await?;
         let (mut doomed, mut results) = (Vec::new(), PerName::new());
         for (name, topic) in admin.describe_topics(names).await {
             match topic {
@@ -126,7 +135,7 @@ impl Delete {
             }
         }
         if !doomed.is_empty() {
-            preview(&admin, &doomed).await;
+            loss::tell_of_deletion(&admin, &doomed).await;
             self.confirmation.require()?;
             results.extend(admin.delete_topics(doomed.iter().map(|topic| &topic.name)).await);
         }
@@ -137,32 +146,6 @@ impl Delete {
             result => result.map(|()| Change { topic, result: "deleted" }),
         });
         report(global, results)
-    }
-}
-
-/// Says what deleting `topics` would destroy.
-async fn preview(admin: &Admin, topics: &[TopicDescription]) {
-    let partitions = topics.iter().flat_map(|topic| {
-        let led = topic.partitions.iter().filter(|partition| partition.leader.is_some());
-        led.map(|partition| TopicPartition::new(topic.name.as_str(), partition.partition))
-    });
-    let (starts, ends) = tokio::join!(
-        admin.offsets(partitions.clone(), OffsetAt::Start),
-        admin.offsets(partitions, OffsetAt::End),
-    );
-    let mut sizes = BTreeMap::<_, Vec<i64>>::new();
-    for ((partition, start), end) in starts.iter().zip(ends.values()) {
-        if let (Ok(start), Ok(end)) = (start, end) {
-            sizes.entry(&*partition.topic).or_default().push(end - start);
-        }
-    }
-    for TopicDescription { name, partitions, .. } in topics {
-        let records = match sizes.get(name.as_str()).filter(|s| s.len() == partitions.len()) {
-            Some(sizes) => format!("up to {}", sizes.iter().copied().fold(0, i64::saturating_add)),
-            None => "unknown".to_owned(),
-        };
-        let partitions = partitions.len();
-        tell(format_args!("this deletes {name:?} (partitions: {partitions}, records: {records})"));
     }
 }
 

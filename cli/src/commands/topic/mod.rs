@@ -1,6 +1,7 @@
 //! `klamm topic`.
 
 mod change;
+mod loss;
 mod show;
 
 use klamm::admin::Admin;
