@@ -18,7 +18,7 @@ fn text_comes_back_byte_for_byte() {
     let kafka = Kafka::start();
     let text =
         [&b"\xef\xbb\xbfone\r\n\n\n\xff\x00\x1b\n"[..], &[b'x'; 900_000], b"\n last "].concat();
-    kafka.feed("produce t", text.clone()).code(0);
+    kafka.feed("produce t", text.clone()).code(0).says("byte order mark").says("carriage return");
     assert!(kafka.run("consume t --to end").code(0).bytes() == [&text[..], b"\n"].concat());
 }
 
@@ -78,7 +78,7 @@ fn line_that_is_too_long_is_named() {
         .code(1)
         .says("line 2 not stored")
         .says("records stored: 2");
-    kafka.feed("produce t", input(2_000_000)).code(1).says("line 2").says("max.request.size");
+    kafka.feed("produce t", input(5_000_000)).code(1).says("line 2").says("max.request.size");
     assert_eq!(kafka.run("consume t --to end").code(0).text(), "a\nb\na\n");
 }
 

@@ -15,7 +15,7 @@ use ledger::Ledger;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::exit::{Outcome, usage};
+use crate::exit::{Outcome, tell, usage};
 use crate::global::Global;
 use crate::output::{Format, Layout};
 use crate::record::Parser;
@@ -125,6 +125,9 @@ impl Feed {
             if piece.is_empty() {
                 return Ok(());
             }
+            if self.line == 1 && self.parser.is_none() {
+                input::lines(&piece).take(1).for_each(tell_of_editors_marks);
+            }
             for line in input::lines(&piece) {
                 if self.ledger.is_full() {
                     self.ledger.settle_oldest().await;
@@ -152,5 +155,16 @@ impl Feed {
         };
         self.ledger.add(self.line, self.producer.submit(record).await?);
         Ok(())
+    }
+}
+
+/// Lines are stored byte for byte, so what an editor adds unseen ends up in the values.
+fn tell_of_editors_marks(line: &[u8]) {
+    if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(line) {
+        let encoding = encoding.name();
+        tell(format_args!("line 1 starts with a {encoding} byte order mark, which is stored too"));
+    }
+    if line.ends_with(b"\r") {
+        tell("line 1 ends with a carriage return; such line ends are stored in the values");
     }
 }
