@@ -36,6 +36,21 @@ fn kcat_lists_produces_and_consumes() {
     assert_eq!(kcat(&kafka, "-G g -c 1 lz4", ""), "6\n");
 }
 
+/// librdkafka sends batches uncompressed, and reports success, if it doubts a broker's versions.
+#[test]
+#[ignore = "needs kcat and Apache's tools: run tests/interop/run"]
+fn kcat_batches_are_stored_in_the_codec_that_it_was_given() {
+    let directory = tempfile::tempdir().unwrap();
+    let kafka = Kafka::start_in(directory.path(), "127.0.0.1:0");
+    let codecs = ["gzip", "snappy", "lz4", "zstd"];
+    for codec in codecs {
+        kcat(&kafka, &format!("-P -t t -X compression.codec={codec}"), &"x".repeat(2000));
+    }
+    let log = dump(directory.path(), "t-0", "log", "");
+    let stored = log.split("compresscodec: ").skip(1).filter_map(|rest| rest.split(' ').next());
+    assert_eq!(stored.collect::<Vec<_>>(), codecs);
+}
+
 #[test]
 #[ignore = "needs Apache's tools: run tests/interop/run"]
 fn apache_topics_tool_manages_topics() {
