@@ -19,7 +19,7 @@ pub use client::{Client, ClientBuilder};
 pub use cluster::CommittedOffset;
 #[cfg(feature = "json")]
 pub use codec::Json;
-pub use config::{Acks, Isolation, OffsetReset};
+pub use config::{Acks, GroupProtocol, Isolation, OffsetReset};
 pub use consumer::Consumer;
 pub use error::{BoxError, Error, ErrorCode, ErrorKind, Result};
 pub use klamm_protocol::Environment;

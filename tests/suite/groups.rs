@@ -1,11 +1,11 @@
 //! Consumers that share a group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use klamm::admin::NewTopic;
-use klamm::assignor::{self, Assignor, Member};
+use klamm::assignor::{self, Assignor, Member, Topics};
 use klamm::consumer::{ConsumerBuilder, Rebalance, RebalanceListener};
 use klamm::{BoxError, Client, Consumer, ErrorKind, OffsetReset, TopicPartition};
 use klamm_protocol::ResponseError;
@@ -167,13 +167,11 @@ impl Assignor for AllToOne {
         "all-to-one"
     }
 
-    fn assign(
-        &self,
-        counts: &BTreeMap<Arc<str>, i32>,
-        members: &[Member],
-    ) -> Vec<Vec<TopicPartition>> {
+    fn assign(&self, topics: &Topics, members: &[Member]) -> Vec<Vec<TopicPartition>> {
         let mut shares = vec![Vec::new(); members.len()];
-        shares[0].extend(counts.keys().map(|topic| TopicPartition::new(topic.clone(), 2)));
+        shares[0].extend(
+            topics.partition_counts().map(|(topic, _)| TopicPartition::new(topic.clone(), 2)),
+        );
         shares
     }
 }

@@ -1,13 +1,15 @@
 //! How a group's leader shares out partitions. The four assignors here have Java's names and user
 //! data, so members of other clients can be in the same group, and any of them can lead it.
 
+mod balance;
+mod pool;
 mod range;
 mod roster;
 mod round_robin;
 mod sticky;
+mod topics;
 pub(crate) mod wire;
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use crate::TopicPartition;
 pub use range::Range;
 pub use round_robin::RoundRobin;
 pub use sticky::{CooperativeSticky, Sticky};
+pub use topics::Topics;
 
 /// The generation of a member that has never had an assignment.
 const NO_GENERATION: i32 = -1;
@@ -39,13 +42,8 @@ pub trait Assignor: Debug + Send + Sync + 'static {
         None
     }
 
-    /// One list for each of `members`, in the same order. `partition_counts` lacks topics that
-    /// don't exist.
-    fn assign(
-        &self,
-        partition_counts: &BTreeMap<Arc<str>, i32>,
-        members: &[Member],
-    ) -> Vec<Vec<TopicPartition>>;
+    /// One list for each of `members`, in the same order.
+    fn assign(&self, topics: &Topics, members: &[Member]) -> Vec<Vec<TopicPartition>>;
 }
 
 /// A member of a group, as it described itself on joining.

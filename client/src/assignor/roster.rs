@@ -3,13 +3,12 @@
 //! A member's index is its rank in Java's order, whatever order the coordinator listed them in.
 //! Partitions are numbered straight through, topic after topic.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Member;
+use super::{Member, Topics};
 use crate::TopicPartition;
 
 pub(super) struct Roster<'a> {
@@ -23,24 +22,26 @@ pub(super) struct Roster<'a> {
 pub(super) struct Topic<'a> {
     name: &'a Arc<str>,
     pub(super) partitions: Range<usize>,
+    /// The racks of each partition's replicas.
+    pub(super) racks: &'a [Vec<Arc<str>>],
     /// Ranks, ascending.
     pub(super) subscribers: Vec<usize>,
 }
 
 impl<'a> Roster<'a> {
-    pub(super) fn new(counts: &'a BTreeMap<Arc<str>, i32>, members: &'a [Member]) -> Self {
+    pub(super) fn new(topics: &'a Topics, members: &'a [Member]) -> Self {
         let mut members: Vec<_> = members.iter().enumerate().collect();
         // Static members go first and by instance id, which keeps their ranks across restarts.
         members.sort_by_key(|&(_, m)| (m.instance_id.is_none(), &m.instance_id, &m.id));
 
         let mut end = 0;
-        let number = |(name, &count)| {
+        let number = |(name, racks): (_, &'a [_])| {
             let start = end;
-            end += usize::try_from(count).unwrap_or(0);
-            Topic { name, partitions: start..end, subscribers: Vec::new() }
+            end += racks.len();
+            Topic { name, partitions: start..end, racks, subscribers: Vec::new() }
         };
-        let mut topics: Vec<_> = counts.iter().map(number).collect();
-        let topics_by_name: HashMap<_, _> = counts.keys().map(|name| &**name).zip(0..).collect();
+        let mut topics: Vec<_> = topics.iter().map(number).collect();
+        let topics_by_name: HashMap<_, _> = topics.iter().map(|t| &**t.name).zip(0..).collect();
 
         for (rank, (_, member)) in members.iter().enumerate() {
             for &index in member.topics.iter().filter_map(|name| topics_by_name.get(&**name)) {
@@ -56,6 +57,16 @@ impl<'a> Roster<'a> {
     /// The members by rank.
     pub(super) fn members(&self) -> impl ExactSizeIterator<Item = &'a Member> {
         self.members.iter().map(|&(_, member)| member)
+    }
+
+    pub(super) fn has_racks(&self) -> bool {
+        self.members().any(|member| member.rack.is_some())
+    }
+
+    /// Whether the member is known to run in none of `racks`.
+    pub(super) fn is_remote(&self, rank: usize, racks: &[Arc<str>]) -> bool {
+        let (_, Member { rack, .. }) = self.members[rank];
+        !racks.is_empty() && rack.as_deref().is_some_and(|own| racks.iter().all(|r| **r != *own))
     }
 
     /// The topics that have a subscriber.

@@ -1,10 +1,7 @@
 //! The round-robin assignor.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use super::roster::Roster;
-use super::{Assignor, Member};
+use super::{Assignor, Member, Topics};
 use crate::TopicPartition;
 
 /// Deals all partitions to the members in turn, passing over those that don't subscribe.
@@ -16,12 +13,8 @@ impl Assignor for RoundRobin {
         "roundrobin"
     }
 
-    fn assign(
-        &self,
-        partition_counts: &BTreeMap<Arc<str>, i32>,
-        members: &[Member],
-    ) -> Vec<Vec<TopicPartition>> {
-        let roster = Roster::new(partition_counts, members);
+    fn assign(&self, topics: &Topics, members: &[Member]) -> Vec<Vec<TopicPartition>> {
+        let roster = Roster::new(topics, members);
         let mut owners = vec![None; roster.partition_count()];
         let mut turn = 0;
         for topic in roster.topics() {

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -6,15 +6,18 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 
-type Counts = BTreeMap<Arc<str>, i32>;
 type Assignment = Vec<Vec<TopicPartition>>;
 
 pub(super) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-fn counts(topics: &[(&str, i32)]) -> Counts {
-    topics.iter().map(|&(topic, count)| (topic.into(), count)).collect()
+fn counts(topics: &[(&str, i32)]) -> Topics {
+    topics.iter().copied().collect()
+}
+
+fn names(topics: &Topics) -> Vec<Arc<str>> {
+    topics.partition_counts().map(|(name, _)| name.clone()).collect()
 }
 
 /// Partitions written as `a0 a1 b0`.
@@ -51,59 +54,87 @@ fn unevenness(assignment: &Assignment) -> usize {
     assignment.iter().map(|list| list.len().pow(2)).sum()
 }
 
-fn subscribed_partitions(counts: &Counts, members: &[Member]) -> Vec<TopicPartition> {
-    let topics = counts.iter().filter(|(t, _)| members.iter().any(|m| m.topics.contains(t)));
-    topics.flat_map(|(t, &count)| (0..count).map(|p| TopicPartition::new(t.clone(), p))).collect()
+fn is_remote(topics: &Topics, member: &Member, partition: &TopicPartition) -> bool {
+    let racks = topics.racks(&partition.topic, partition.partition);
+    member.rack.as_deref().is_some_and(|rack| !racks.is_empty() && !racks.contains(&rack.into()))
 }
 
-/// The least unevenness, and the fewest moves that reach it, by trying every set of loads.
-fn optimum(counts: &Counts, members: &[Member]) -> (usize, usize) {
-    let mut most_kept = BTreeMap::from([(vec![0_usize; members.len()], 0)]);
+/// How many partitions are read from another rack.
+fn crossings(topics: &Topics, members: &[Member], assignment: &Assignment) -> usize {
+    let remote = |(member, list): (_, &Vec<_>)| {
+        list.iter().filter(|partition| is_remote(topics, member, partition)).count()
+    };
+    members.iter().zip(assignment).map(remote).sum()
+}
+
+fn subscribed_partitions(counts: &Topics, members: &[Member]) -> Vec<TopicPartition> {
+    let topics =
+        counts.partition_counts().filter(|(t, _)| members.iter().any(|m| m.topics.contains(t)));
+    topics.flat_map(|(t, count)| (0..count).map(|p| TopicPartition::new(t.clone(), p))).collect()
+}
+
+/// The least unevenness, the fewest crossings with it, and the fewest moves with both, by trying
+/// every set of loads.
+fn optimum(counts: &Topics, members: &[Member]) -> (usize, usize, usize) {
+    let owned: usize = members.iter().map(|member| member.owned.len()).sum();
+    let mut cheapest = BTreeMap::from([(vec![0_usize; members.len()], (0, owned))]);
     for partition in subscribed_partitions(counts, members) {
-        for (loads, kept) in std::mem::take(&mut most_kept) {
+        for (loads, (crossings, moves)) in std::mem::take(&mut cheapest) {
             for (index, member) in members.iter().enumerate() {
                 if member.topics.contains(&partition.topic) {
                     let mut loads = loads.clone();
                     loads[index] += 1;
-                    let most = most_kept.entry(loads).or_insert(0);
-                    *most = (*most).max(kept + usize::from(member.owned.contains(&partition)));
+                    let cost = (
+                        crossings + usize::from(is_remote(counts, member, &partition)),
+                        moves - usize::from(member.owned.contains(&partition)),
+                    );
+                    let least = cheapest.entry(loads).or_insert(cost);
+                    *least = cost.min(*least);
                 }
             }
         }
     }
-    let owned: usize = members.iter().map(|member| member.owned.len()).sum();
-    let score = |(loads, kept): (Vec<usize>, _)| (loads.iter().map(|l| l * l).sum(), owned - kept);
-    most_kept.into_iter().map(score).min().unwrap()
+    let score = |(loads, (crossings, moves)): (Vec<usize>, _)| {
+        (loads.iter().map(|load| load * load).sum(), crossings, moves)
+    };
+    cheapest.into_iter().map(score).min().unwrap()
 }
 
-/// Groups with any subscriptions, in which a partition has at most one last owner.
+/// Groups with any subscriptions, in which a partition has at most one last owner. In half of
+/// them, most members and partitions have racks.
 fn groups(
     topics: usize,
-    size: i32,
+    size: usize,
     members: usize,
-) -> impl Strategy<Value = (Counts, Vec<Member>)> {
-    let last_owners = vec(vec(0..=members, 0..=size as usize), 1..=topics);
+) -> impl Strategy<Value = (Topics, Vec<Member>)> {
+    let racks = |most| vec(prop::sample::select(&["east", "west", "north"][..]), 0..=most);
+    let partitions = vec(vec((0..=members, racks(2)), 0..=size), 1..=topics);
     // One topic more than exists.
-    let subscriptions = vec(vec(any::<bool>(), topics + 1), 1..=members);
-    (last_owners, subscriptions).prop_map(|(last_owners, subscriptions)| {
+    let subscriptions = vec((vec(any::<bool>(), topics + 1), racks(4)), 1..=members);
+    (partitions, subscriptions, any::<bool>()).prop_map(|(partitions, subscriptions, has_racks)| {
         let name = |topic: usize| Arc::<str>::from(format!("t{topic}"));
-        let member = |(index, wants): (usize, &Vec<bool>)| {
+        let member = |(index, (wants, racks)): (usize, &(Vec<bool>, Vec<&str>))| {
             let topics = (0..wants.len()).filter(|&topic| wants[topic]).map(name);
             let mut member = Member::new(format!("m{index}"), topics);
-            let owned = last_owners.iter().enumerate().flat_map(|(topic, owners)| {
-                let mine = owners.iter().zip(0..).filter(move |&(&owner, _)| owner == index);
+            member.rack = racks.first().filter(|_| has_racks).map(|&rack| rack.into());
+            let owned = partitions.iter().enumerate().flat_map(|(topic, partitions)| {
+                let mine =
+                    partitions.iter().zip(0..).filter(move |((owner, _), _)| *owner == index);
                 mine.map(move |(_, partition)| TopicPartition::new(name(topic), partition))
             });
             remember(&mut member, owned.collect(), 1);
             member
         };
-        let counts = last_owners.iter().enumerate().map(|(t, p)| (name(t), p.len() as i32));
-        (counts.collect(), subscriptions.iter().enumerate().map(member).collect())
+        let mut topics = Topics::default();
+        for (topic, partitions) in partitions.iter().enumerate() {
+            topics.insert(name(topic), partitions.iter().map(|(_, racks)| racks.clone()));
+        }
+        (topics, subscriptions.iter().enumerate().map(member).collect())
     })
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn every_partition_gets_one_owner_that_subscribes((counts, members) in groups(6, 12, 8)) {
@@ -131,26 +162,34 @@ proptest! {
     #[test]
     fn range_balances_each_topic((counts, members) in groups(4, 12, 6)) {
         let assignment = Range.assign(&counts, &members);
-        for topic in counts.keys() {
+        for topic in &names(&counts) {
             let runs: Vec<_> = (members.iter().zip(&assignment))
                 .filter(|(member, _)| member.topics.contains(topic))
                 .map(|(_, list)| list.iter().filter(|p| p.topic == *topic).count())
                 .collect();
-            prop_assert!(runs.iter().rev().is_sorted() && runs.iter().all(|run| runs[0] - run <= 1));
+            prop_assert!(runs.iter().all(|a| runs.iter().all(|b| a.abs_diff(*b) <= 1)));
         }
     }
 
     #[test]
+    fn range_is_as_near_as_its_balance_allows((counts, members) in groups(1, 9, 5)) {
+        let assignment = Range.assign(&counts, &members);
+        let (evenest, nearest, _) = optimum(&counts, &members);
+        let reached = (unevenness(&assignment), crossings(&counts, &members, &assignment));
+        prop_assert_eq!(reached, (evenest, nearest));
+    }
+
+    #[test]
     fn round_robin_balances_equal_subscriptions((counts, mut members) in groups(4, 12, 6)) {
-        members.iter_mut().for_each(|member| member.topics = counts.keys().cloned().collect());
+        members.iter_mut().for_each(|member| member.topics = names(&counts));
         let loads: Vec<_> = RoundRobin.assign(&counts, &members).iter().map(Vec::len).collect();
         prop_assert!(loads.iter().rev().is_sorted() && loads.iter().all(|l| loads[0] - l <= 1));
     }
 
     #[test]
-    fn sticky_is_as_even_as_can_be_with_the_fewest_moves((counts, members) in groups(5, 4, 5)) {
+    fn sticky_is_as_even_then_as_near_then_as_still_as_can_be((counts, members) in groups(5, 4, 5)) {
         let assignment = Sticky.assign(&counts, &members);
-        let reached = (unevenness(&assignment), moves(&members, &assignment));
+        let reached = (unevenness(&assignment), crossings(&counts, &members, &assignment), moves(&members, &assignment));
         prop_assert_eq!(reached, optimum(&counts, &members));
     }
 
@@ -177,6 +216,16 @@ fn range_gives_the_first_members_the_longer_runs() {
     let members = [Member::new("y", ["a", "b", "b"]), Member::new("x", ["a", "b", "missing"])];
     let assignment = Range.assign(&counts(&[("a", 3), ("b", 3), ("c", 1)]), &members);
     assert_eq!(assignment, lists(["a2 b2", "a0 a1 b0 b1"]));
+}
+
+#[test]
+fn range_keeps_topics_cut_alike_when_it_follows_racks() {
+    let mut topics = Topics::default();
+    topics.insert("a", [vec!["east"], vec!["west"], vec!["east", "west"], vec!["west"]]);
+    topics.insert("b", [vec!["east"], vec!["west"], vec!["east"], vec!["east", "west"]]);
+    let member = |id, rack: &str| Member { rack: Some(rack.into()), ..Member::new(id, ["a", "b"]) };
+    let assignment = Range.assign(&topics, &[member("x", "west"), member("y", "east")]);
+    assert_eq!(assignment, lists(["a1 a3 b1 b3", "a0 a2 b0 b2"]));
 }
 
 #[test]
@@ -249,10 +298,11 @@ fn sticky_spreads_each_topic_over_the_members() {
 
 #[test]
 fn thousandth_member_takes_only_its_share_of_a_hundred_thousand_partitions() {
-    let counts: Counts = (0..50).map(|topic| (format!("t{topic}").into(), 2000)).collect();
+    let counts: Topics = (0..50).map(|topic| (format!("t{topic}"), 2000)).collect();
+    let names = names(&counts);
     for left_out in [0, 5] {
         let member = |index: usize| {
-            let topics = counts.keys().cycle().skip(index).take(counts.len() - left_out);
+            let topics = names.iter().cycle().skip(index).take(names.len() - left_out);
             Member::new(format!("m{index}"), topics.cloned())
         };
         let mut members: Vec<_> = (0..999).map(member).collect();

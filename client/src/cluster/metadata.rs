@@ -23,6 +23,8 @@ pub(crate) type TopicResults = BTreeMap<Arc<str>, Result<Arc<TopicMetadata>>>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Metadata {
     pub(crate) brokers: BTreeMap<NodeId, Address>,
+    /// Of the brokers that state one.
+    pub(crate) broker_racks: BTreeMap<NodeId, Arc<str>>,
     pub(crate) controller: Option<NodeId>,
     pub(crate) topics: BTreeMap<Arc<str>, Arc<TopicMetadata>>,
 }
@@ -93,6 +95,11 @@ impl Metadata {
         topic.ok_or_else(|| Error::unknown_topic(&partition.topic))?.route(partition.partition)
     }
 
+    /// The racks of a partition's replicas.
+    pub(crate) fn racks(&self, partition: &PartitionMetadata) -> Vec<Arc<str>> {
+        partition.replicas.iter().filter_map(|node| self.broker_racks.get(node)).cloned().collect()
+    }
+
     /// Takes in a response, and gives what is now known of each topic that was asked about.
     pub(super) fn update(
         &mut self,
@@ -107,6 +114,9 @@ impl Metadata {
             ))
         });
         self.brokers = brokers.collect();
+        let racks =
+            response.brokers.iter().filter_map(|b| Some((b.node_id.0, b.rack.as_deref()?.into())));
+        self.broker_racks = racks.collect();
         self.controller = Some(response.controller_id.0).filter(|id| self.brokers.contains_key(id));
 
         let asked = lookup.names().unwrap_or_default().iter();

@@ -180,6 +180,17 @@ pub enum OffsetReset {
     None,
 }
 
+/// How the members of a group agree on who reads what.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum GroupProtocol {
+    /// All members join in rounds, and one of them assigns.
+    #[default]
+    Classic,
+    /// The coordinator assigns, and a change holds up only the partitions that move (KIP-848).
+    /// It needs Kafka 4.0 or later.
+    Consumer,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AssignorName {
     Range,
@@ -191,13 +202,19 @@ pub(crate) enum AssignorName {
 #[derive(Debug, Clone)]
 pub(crate) struct ConsumerSettings {
     pub(crate) group: Option<String>,
-    pub(crate) assignors: Vec<AssignorName>,
+    pub(crate) protocol: GroupProtocol,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) rack: Option<String>,
+    /// `None` offers what Java does.
+    pub(crate) assignors: Option<Vec<AssignorName>>,
+    pub(crate) remote_assignor: Option<String>,
     pub(crate) offset_reset: OffsetReset,
     pub(crate) isolation: Isolation,
     pub(crate) check_crcs: bool,
     pub(crate) auto_commit: bool,
     pub(crate) auto_commit_interval: Duration,
-    pub(crate) session_timeout: Duration,
+    /// `None` is Kafka's default under both protocols.
+    pub(crate) session_timeout: Option<Duration>,
     /// `None` follows the session timeout.
     pub(crate) heartbeat_interval: Option<Duration>,
     pub(crate) max_poll_interval: Duration,
@@ -218,13 +235,17 @@ impl Default for ConsumerSettings {
     fn default() -> Self {
         Self {
             group: None,
-            assignors: vec![AssignorName::Range, AssignorName::CooperativeSticky],
+            protocol: GroupProtocol::Classic,
+            instance_id: None,
+            rack: None,
+            assignors: None,
+            remote_assignor: None,
             offset_reset: OffsetReset::Earliest,
             isolation: Isolation::ReadCommitted,
             check_crcs: true,
             auto_commit: true,
             auto_commit_interval: Duration::from_secs(5),
-            session_timeout: Duration::from_secs(45),
+            session_timeout: None,
             heartbeat_interval: None,
             max_poll_interval: Duration::from_secs(300),
             close_timeout: Duration::from_secs(10),
@@ -246,22 +267,31 @@ impl ConsumerSettings {
         self.fetch_buffer_bytes.unwrap_or(self.fetch_max_bytes.saturating_mul(2))
     }
 
+    pub(crate) fn assignors_or_default(&self) -> &[AssignorName] {
+        self.assignors.as_deref().unwrap_or(&[AssignorName::Range, AssignorName::CooperativeSticky])
+    }
+
+    pub(crate) fn session_timeout_or_default(&self) -> Duration {
+        self.session_timeout.unwrap_or(Duration::from_secs(45))
+    }
+
     pub(crate) fn heartbeat_interval_or_default(&self) -> Duration {
-        self.heartbeat_interval.unwrap_or((self.session_timeout / 3).min(Duration::from_secs(1)))
+        self.heartbeat_interval
+            .unwrap_or((self.session_timeout_or_default() / 3).min(Duration::from_secs(1)))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        require(self.group.as_deref() != Some(""), "group.id must not be empty")?;
+        self.check_group()?;
         require_waits(&[
             ("auto.commit.interval.ms", self.auto_commit_interval),
-            ("session.timeout.ms", self.session_timeout),
+            ("session.timeout.ms", self.session_timeout_or_default()),
             ("heartbeat.interval.ms", self.heartbeat_interval_or_default()),
             ("max.poll.interval.ms", self.max_poll_interval),
             ("close.timeout.ms", self.close_timeout),
         ])?;
         require(self.fetch_max_wait <= LONGEST_WAIT, "fetch.max.wait.ms must be under 24 days")?;
         require(
-            self.heartbeat_interval_or_default() < self.session_timeout,
+            self.heartbeat_interval_or_default() < self.session_timeout_or_default(),
             "heartbeat.interval.ms must be less than session.timeout.ms",
         )?;
         require(self.fetch_buffer_bytes != Some(0), "fetch.buffer.bytes must not be 0")?;
@@ -277,6 +307,56 @@ impl ConsumerSettings {
             ("max.partition.fetch.bytes", self.max_partition_fetch_bytes),
             ("max.inflated.batch.bytes", self.max_inflated_batch_bytes),
         ])
+    }
+
+    fn check_group(&self) -> Result<()> {
+        use GroupProtocol::*;
+        for (name, value) in [
+            ("group.id", &self.group),
+            ("group.instance.id", &self.instance_id),
+            ("group.remote.assignor", &self.remote_assignor),
+        ] {
+            require(value.as_deref() != Some(""), format!("{name} must not be empty"))?;
+        }
+        require(
+            self.group.is_some() || self.instance_id.is_none(),
+            "group.instance.id needs a group",
+        )?;
+        let (protocol, foreign): (_, &[_]) = match self.protocol {
+            Classic => (
+                "classic",
+                &[(
+                    self.remote_assignor.is_some(),
+                    "group.remote.assignor",
+                    "partition.assignment.strategy",
+                )],
+            ),
+            Consumer => (
+                "consumer",
+                &[
+                    (
+                        self.assignors.is_some(),
+                        "partition.assignment.strategy",
+                        "group.remote.assignor",
+                    ),
+                    (
+                        self.session_timeout.is_some(),
+                        "session.timeout.ms",
+                        "the broker's group.consumer.session.timeout.ms",
+                    ),
+                    (
+                        self.heartbeat_interval.is_some(),
+                        "heartbeat.interval.ms",
+                        "the broker's group.consumer.heartbeat.interval.ms",
+                    ),
+                ],
+            ),
+        };
+        foreign.iter().try_for_each(|(is_set, name, instead)| {
+            let rule =
+                format!("{name} has no effect under group.protocol={protocol}; use {instead}");
+            require(!is_set, rule)
+        })
     }
 }
 

@@ -7,7 +7,8 @@ use klamm_protocol::records::Compression;
 use klamm_protocol::{Address, InvalidAddress, StrBytes};
 
 use super::{
-    Acks, AssignorName, Isolation, LONGEST_WAIT, OffsetReset, PartitionerName, Security, Settings,
+    Acks, AssignorName, GroupProtocol, Isolation, LONGEST_WAIT, OffsetReset, PartitionerName,
+    Security, Settings,
 };
 use crate::error::{Error, ErrorKind, Result};
 
@@ -76,6 +77,7 @@ const PROPERTIES: &[Property] = properties! {
         "auto.commit.interval.ms": milliseconds => consumer.auto_commit_interval,
         "auto.offset.reset": offset_reset => consumer.offset_reset,
         "check.crcs": boolean => consumer.check_crcs,
+        "client.rack": optional_string => consumer.rack,
         "close.timeout.ms": milliseconds => consumer.close_timeout,
         "enable.auto.commit": boolean => consumer.auto_commit,
         "exclude.internal.topics": boolean => consumer.exclude_internal_topics,
@@ -84,6 +86,9 @@ const PROPERTIES: &[Property] = properties! {
         "fetch.max.wait.ms": milliseconds => consumer.fetch_max_wait,
         "fetch.min.bytes": number::<usize> => consumer.fetch_min_bytes,
         "group.id": string => consumer.group,
+        "group.instance.id": string => consumer.instance_id,
+        "group.protocol": group_protocol => consumer.protocol,
+        "group.remote.assignor": string => consumer.remote_assignor,
         "heartbeat.interval.ms": milliseconds => consumer.heartbeat_interval,
         "isolation.level": isolation => consumer.isolation,
         "max.inflated.batch.bytes": number::<usize> => consumer.max_inflated_batch_bytes,
@@ -139,6 +144,11 @@ fn list(text: &str) -> impl Iterator<Item = &str> {
 
 fn string(text: &str) -> Parsed<String> {
     Ok(text.to_owned())
+}
+
+/// Java's files write "none" as nothing.
+fn optional_string(text: &str) -> Parsed<Option<String>> {
+    Ok((!text.is_empty()).then(|| text.to_owned()))
 }
 
 fn wire_string(text: &str) -> Parsed<StrBytes> {
@@ -201,6 +211,10 @@ fn isolation(text: &str) -> Parsed<Isolation> {
     one_of(text, &[("read_committed", ReadCommitted), ("read_uncommitted", ReadUncommitted)])
 }
 
+fn group_protocol(text: &str) -> Parsed<GroupProtocol> {
+    one_of(text, &[("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)])
+}
+
 /// Reads librdkafka's short names or Java's class names.
 fn assignors(text: &str) -> Parsed<Vec<AssignorName>> {
     use AssignorName::*;
@@ -244,7 +258,8 @@ mod tests {
         assert_eq!(settings.producer.acks, Acks::Leader);
         assert_eq!(settings.producer.compression, Compression::Lz4);
         assert_eq!(settings.cluster.bootstrap, [Address::new("a", 1), Address::new("b", 2)]);
-        assert_eq!(settings.consumer.assignors, [AssignorName::Sticky, AssignorName::Range]);
+        let assignors = settings.consumer.assignors_or_default();
+        assert_eq!(assignors, [AssignorName::Sticky, AssignorName::Range]);
         settings.producer.check().unwrap();
     }
 
@@ -268,6 +283,23 @@ mod tests {
         assert!(
             refusal(Scope::Client, "bootstrap.servers", "SSL://a:1").contains("only PLAINTEXT")
         );
+    }
+
+    #[test]
+    fn setting_of_the_other_group_protocol_is_refused() {
+        for (protocol, name, value) in [
+            ("CONSUMER", "session.timeout.ms", "45000"),
+            ("consumer", "heartbeat.interval.ms", "3000"),
+            ("consumer", "partition.assignment.strategy", "range"),
+            ("classic", "group.remote.assignor", "range"),
+        ] {
+            let mut settings = Settings::default();
+            settings.set(Scope::Consumer, "group.protocol", protocol).unwrap();
+            settings.consumer.check().unwrap();
+            settings.set(Scope::Consumer, name, value).unwrap();
+            let error = settings.consumer.check().unwrap_err().to_string();
+            assert!(error.starts_with(&format!("{name} has no effect")), "{error}");
+        }
     }
 
     #[test]

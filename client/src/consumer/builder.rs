@@ -14,7 +14,9 @@ use super::rebalance::RebalanceListener;
 use super::shared::Shared;
 use crate::assignor::{self, Assignor};
 use crate::cluster::Cluster;
-use crate::config::{AssignorName, Isolation, OffsetReset, Scope, Settings, setters};
+use crate::config::{
+    AssignorName, GroupProtocol, Isolation, OffsetReset, Scope, Settings, setters,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Requests;
 use crate::topic::TopicPartition;
@@ -55,6 +57,27 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Makes it a static member (`group.instance.id`), whose partitions wait for it if it restarts
+    /// within the session timeout. No two consumers of a group may have one id. Default: none.
+    pub fn instance_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.consumer.instance_id = Some(id.into());
+        self
+    }
+
+    /// The rack that it runs in (`client.rack`), as brokers name it. Assignors prefer to give it
+    /// partitions that have a replica there. Default: none.
+    pub fn rack(mut self, rack: impl Into<String>) -> Self {
+        self.settings.consumer.rack = Some(rack.into()).filter(|rack| !rack.is_empty());
+        self
+    }
+
+    /// The broker's assignor that it asks for under the consumer protocol, such as `uniform` or
+    /// `range` (`group.remote.assignor`). Default: the broker's choice.
+    pub fn remote_assignor(mut self, name: impl Into<String>) -> Self {
+        self.settings.consumer.remote_assignor = Some(name.into());
+        self
+    }
+
     /// Adds a topic to [subscribe](Consumer::subscribe) to.
     pub fn subscribe(mut self, topic: impl AsRef<str>) -> Self {
         self.topics.push(topic.as_ref().to_owned());
@@ -74,6 +97,9 @@ impl ConsumerBuilder {
     }
 
     setters! {
+        /// How its group rebalances (`group.protocol`). Under the consumer protocol the broker
+        /// decides the session timeout and the heartbeat interval, and assigns. Default: classic.
+        protocol(GroupProtocol) => consumer.protocol;
         /// Where it starts without a usable offset (`auto.offset.reset`). Default: earliest.
         offset_reset(OffsetReset) => consumer.offset_reset;
         /// Which records of transactions it sees (`isolation.level`). Default: committed ones.
@@ -157,7 +183,13 @@ impl ConsumerBuilder {
             ..
         } = self;
         if assignors.is_empty() {
-            assignors = settings.consumer.assignors.iter().copied().map(named_assignor).collect();
+            assignors = settings
+                .consumer
+                .assignors_or_default()
+                .iter()
+                .copied()
+                .map(named_assignor)
+                .collect();
         }
         let shared = Arc::new(Shared::new(cluster, settings.consumer, interceptors));
         let requests = shared
@@ -197,7 +229,13 @@ impl ConsumerBuilder {
             "a consumer takes topics, a pattern or partitions, and only one of them"
         } else if is_for_group && self.settings.consumer.group.is_none() {
             "a rebalance listener or an assignor needs a group"
-        } else if self.assignors.is_empty() && self.settings.consumer.assignors.is_empty() {
+        } else if !self.assignors.is_empty()
+            && self.settings.consumer.protocol == GroupProtocol::Consumer
+        {
+            "an assignor has no effect under group.protocol=consumer; use group.remote.assignor"
+        } else if self.assignors.is_empty()
+            && self.settings.consumer.assignors_or_default().is_empty()
+        {
             "partition.assignment.strategy must name at least one assignor"
         } else {
             return Ok(());

@@ -16,9 +16,11 @@ use super::shared::Shared;
 use super::subscription::{self, Subscription};
 use super::watch::Watch;
 use crate::cluster::TopicResults;
+use crate::config::GroupProtocol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{
-    Action, Handover, Joined, Membership, Offsets, Origin, PartitionCounts, Requests, Seat, Synced,
+    Action, Answer, ClassicMembership, ConsumerMembership, Handover, Membership, Offsets, Origin,
+    PartitionCounts, Requests, Seat,
 };
 use crate::topic::TopicPartition;
 
@@ -35,7 +37,7 @@ pub(super) struct Member {
     listener: Option<Arc<dyn RebalanceListener>>,
     /// `None` for a consumer without a group, which takes every partition of its topics.
     requests: Option<Requests>,
-    membership: Membership,
+    membership: Box<dyn Membership>,
     watch: Option<Watch>,
     departure: Option<Departure>,
     /// How many handovers are under way.
@@ -57,9 +59,8 @@ struct Departure {
 }
 
 enum Event {
-    Joined(Result<Joined>),
-    Synced(Result<Synced>),
-    Heartbeat(Seat, Result<()>),
+    Round(Answer),
+    Heartbeat(Answer),
     Committed(Seat, Offsets, Result<()>),
     /// With the outcome of the commit that the handover made.
     HandedOver(Result<()>),
@@ -74,15 +75,8 @@ impl Member {
         listener: Option<Arc<dyn RebalanceListener>>,
     ) -> Self {
         let now = Instant::now();
-        let is_cooperative = requests.as_ref().is_some_and(Requests::is_cooperative);
         Self {
-            membership: Membership::new(
-                &shared.settings,
-                is_cooperative,
-                shared.cluster.settings().cluster.api_timeout,
-                shared.cluster.backoff(),
-                now,
-            ),
+            membership: new_membership(&shared, requests.as_ref(), now),
             watch: None,
             departure: None,
             handovers: 0,
@@ -162,19 +156,24 @@ impl Member {
         let Some(requests) = self.requests.clone() else { return };
         match action {
             Action::Join(application) => {
-                self.round = Some(requests.join(application).map(Event::Joined).boxed())
+                self.round =
+                    Some(requests.join(application).map(Answer::Join).map(Event::Round).boxed())
             }
             Action::Sync(round) => {
-                self.round = Some(requests.sync(round).map(Event::Synced).boxed())
+                self.round = Some(requests.sync(round).map(Answer::Sync).map(Event::Round).boxed())
             }
             Action::Heartbeat(seat) => {
                 let requests =
                     if self.round.is_some() { requests.beside_the_round() } else { requests };
                 self.pending.push(Box::pin(async move {
                     let answer = requests.heartbeat(&seat).await;
-                    Event::Heartbeat(seat, answer)
+                    Event::Heartbeat(Answer::Heartbeat(seat, answer))
                 }));
             }
+            Action::Beat(seat, report) => self.pending.push(Box::pin(async move {
+                let answer = requests.beat(&seat, report).await;
+                Event::Heartbeat(Answer::Beat(seat, answer))
+            })),
             Action::Leave(seat) => self.pending.push(Box::pin(async move {
                 if let Err(error) = requests.leave(seat).await {
                     tracing::debug!(%error, "the group will notice at the session timeout");
@@ -223,7 +222,7 @@ impl Member {
                 assigned.iter().filter(|partition| topics.binary_search(&partition.topic).is_err());
             self.shared.unassign(&dropped.cloned().collect::<Vec<_>>());
             self.hand(Handover::Assigned, wanted.difference(&assigned).cloned().collect(), None);
-        } else if !self.shared.pulse.is_missed.load(Ordering::SeqCst) {
+        } else if !self.shared.pulse.is_missed.load(Ordering::SeqCst) && !self.shared.is_fenced() {
             self.membership.subscribe(watch.topics());
         }
     }
@@ -247,7 +246,7 @@ impl Member {
             (true, false) => self.follow_topics(),
             _ => {}
         }
-        Some(now + (limit / 8).min(self.shared.settings.session_timeout))
+        Some(now + (limit / 8).min(self.shared.settings.session_timeout_or_default()))
     }
 
     fn commit_automatically(&mut self, now: Instant) {
@@ -278,9 +277,10 @@ impl Member {
 
     fn look_up(&mut self, now: Instant) -> Option<Instant> {
         let watch = self.watch.as_ref().filter(|_| self.lookup.is_none())?;
-        let Some(lookup) = watch.due_lookup(self.membership.watched_topics(), now) else {
+        if now < watch.next_lookup() {
             return Some(watch.next_lookup());
-        };
+        }
+        let lookup = watch.lookup(&self.membership.watched_topics());
         let cluster = self.shared.cluster.clone();
         self.lookup =
             Some(Box::pin(async move { Event::LookedUp(cluster.refresh(&lookup).await) }));
@@ -322,24 +322,25 @@ impl Member {
     fn handle(&mut self, event: Event) {
         let now = Instant::now();
         match event {
-            Event::Joined(answer) => {
+            Event::Round(answer) => {
                 self.round = None;
-                self.shared.report(self.membership.on_joined(answer, now));
+                self.shared.report(self.membership.on_answer(answer, now));
             }
-            Event::Synced(answer) => {
-                self.round = None;
-                self.shared.report(self.membership.on_synced(answer, now));
-            }
-            Event::Heartbeat(seat, answer) => {
-                if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            Event::Heartbeat(answer) => {
+                if let Answer::Heartbeat(_, Err(error)) | Answer::Beat(_, Err(error)) = &answer
+                    && error.kind() == ErrorKind::TimedOut
+                {
                     self.requests.iter_mut().for_each(Requests::reconnect);
                 }
-                self.shared.report(self.membership.on_heartbeat(&seat, answer, now));
+                self.shared.report(self.membership.on_answer(answer, now));
             }
             Event::Committed(seat, offsets, answer) => {
                 match &answer {
                     Ok(()) => self.shared.interceptors.on_commit(&offsets),
-                    Err(error) => _ = self.membership.on_refused(&seat, error),
+                    Err(error) => {
+                        let refusal = Answer::CommitRefused(seat, error.clone());
+                        self.shared.report(self.membership.on_answer(refusal, now));
+                    }
                 }
                 self.shared.update(|state| state.commits.on_answer(answer, now));
             }
@@ -361,12 +362,31 @@ impl Member {
         watch.on_lookup(&found, now);
         let Ok(found) = found else { return };
         let watched = self.membership.watched_topics();
-        let counts = watched
+        let counts = (watched.iter())
             .filter_map(|topic| Some((topic.clone(), subscription::count(&found, topic)?)))
             .collect();
         self.membership.on_partition_counts(&counts);
         let own = watch.own(found);
         self.shared.update(|state| state.note_topics(&own, now));
         self.follow_topics();
+    }
+}
+
+fn new_membership(
+    shared: &Shared,
+    requests: Option<&Requests>,
+    now: Instant,
+) -> Box<dyn Membership> {
+    let Shared { cluster, settings, .. } = shared;
+    let (patience, backoff) = (cluster.settings().cluster.api_timeout, cluster.backoff());
+    match settings.protocol {
+        GroupProtocol::Classic => {
+            let is_cooperative = requests.is_some_and(Requests::is_cooperative);
+            Box::new(ClassicMembership::new(settings, is_cooperative, patience, backoff, now))
+        }
+        GroupProtocol::Consumer => {
+            let id = cluster.environment().random.uuid();
+            Box::new(ConsumerMembership::new(settings, id, patience, backoff, now))
+        }
     }
 }

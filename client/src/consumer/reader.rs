@@ -136,7 +136,7 @@ impl Reader {
                 if self.lent.end == self.end || state.assignment.is_hold_withdrawn() {
                     self.release(&mut state);
                 }
-                state.failure.take().map_or(Ok(()), Err)?;
+                state.take_failure()?;
                 shared.attention.store(false, Ordering::Relaxed);
                 if self.is_held {
                     state.assignment.set_hold_idle(false);

@@ -42,6 +42,8 @@ pub(super) struct State {
     pub(super) commits: CommitQueue,
     /// The latest failure, of those that concern no single partition, that the program has not seen.
     pub(super) failure: Option<Error>,
+    /// The failure that every call gives from now on, once another instance has taken over.
+    fenced: Option<Error>,
     pub(super) is_fetcher_starved: bool,
     /// Since when each topic has been missing, or `None` once that has been reported.
     missing_topics: BTreeMap<Arc<str>, Option<Instant>>,
@@ -70,6 +72,7 @@ impl Shared {
             ),
             commits: CommitQueue::new(cluster.settings().cluster.api_timeout, cluster.backoff()),
             failure: None,
+            fenced: None,
             is_fetcher_starved: false,
             missing_topics: BTreeMap::new(),
             topic_grace: cluster.settings().cluster.topic_grace,
@@ -133,12 +136,21 @@ impl Shared {
 
     pub(super) fn report(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.update(|state| state.failure = Some(error));
+            self.update(|state| {
+                if error.kind() == ErrorKind::Fenced {
+                    state.fenced = Some(error.clone());
+                }
+                state.failure = Some(error);
+            });
         }
     }
 
+    pub(super) fn is_fenced(&self) -> bool {
+        self.lock().fenced.is_some()
+    }
+
     pub(super) fn take_failure(&self) -> Result<()> {
-        self.lock().failure.take().map_or(Ok(()), Err)
+        self.lock().take_failure()
     }
 
     pub(super) fn coordinator(&self) -> Result<&Coordinator> {
@@ -212,6 +224,10 @@ impl Shared {
 }
 
 impl State {
+    pub(super) fn take_failure(&mut self) -> Result<()> {
+        self.fenced.clone().or(self.failure.take()).map_or(Ok(()), Err)
+    }
+
     /// Reports, once, each topic that can't be read or that has been missing for a while.
     pub(super) fn note_topics(&mut self, topics: &TopicResults, now: Instant) {
         for (name, topic) in topics {

@@ -54,13 +54,9 @@ impl Watch {
         self.next_lookup
     }
 
-    /// What to ask now, if it is time, in order to hear of `others` too.
-    pub(super) fn due_lookup<'a>(
-        &'a self,
-        others: impl Iterator<Item = &'a Arc<str>>,
-        now: Instant,
-    ) -> Option<Lookup> {
-        (now >= self.next_lookup).then(|| self.subscription.lookup(others))
+    /// What to ask, in order to hear of `others` too.
+    pub(super) fn lookup(&self, others: &[Arc<str>]) -> Lookup {
+        self.subscription.lookup(others.iter())
     }
 
     /// Looks again soon if the answer is missing, or lacks a topic.

@@ -56,6 +56,8 @@ pub enum ErrorKind {
     UnknownTopic,
     /// The partition is not, or is no longer, assigned to this consumer.
     NotAssigned,
+    /// Another instance has taken this one's identity, so it has stopped for good.
+    Fenced,
     /// A partition has no usable offset, and the consumer is set not to choose one.
     NoOffset,
     /// Records were removed before the consumer read them. It carries on after them.

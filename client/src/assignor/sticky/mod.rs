@@ -1,22 +1,18 @@
-//! The sticky assignors. Of all assignments that are as even as the subscriptions allow, they give
-//! one that moves the fewest partitions.
+//! The sticky assignors. Of all assignments that are as even as the subscriptions allow, they take
+//! those that read the fewest partitions across racks, and of these one that moves the fewest.
 
-mod balance;
 mod claims;
-mod pool;
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::pool::Pools;
 use super::roster::Roster;
-use super::{Assignor, Member, NO_GENERATION, wire};
+use super::{Assignor, Member, NO_GENERATION, Topics, wire};
 use crate::TopicPartition;
 use claims::Claims;
-use pool::Pool;
 
-/// Balances the group, and within that leaves as many partitions as it can where they were.
+/// Balances the group. Within that it gives partitions to members in a rack that has a replica, and
+/// within that it leaves as many as it can where they were.
 ///
 /// Members still give up all their partitions during a rebalance. [`CooperativeSticky`] avoids that.
 #[derive(Debug, Clone, Copy, Default)]
@@ -35,12 +31,8 @@ impl Assignor for Sticky {
         wire::encode_sticky_data(last, generation).ok()
     }
 
-    fn assign(
-        &self,
-        partition_counts: &BTreeMap<Arc<str>, i32>,
-        members: &[Member],
-    ) -> Vec<Vec<TopicPartition>> {
-        let roster = Roster::new(partition_counts, members);
+    fn assign(&self, topics: &Topics, members: &[Member]) -> Vec<Vec<TopicPartition>> {
+        let roster = Roster::new(topics, members);
         let mut claims = Claims::new(&roster);
         for (rank, member) in roster.members().enumerate() {
             if let Some((last, generation)) = sticky_data(member) {
@@ -71,12 +63,8 @@ impl Assignor for CooperativeSticky {
         Some(Bytes::copy_from_slice(&generation.to_be_bytes()))
     }
 
-    fn assign(
-        &self,
-        partition_counts: &BTreeMap<Arc<str>, i32>,
-        members: &[Member],
-    ) -> Vec<Vec<TopicPartition>> {
-        let roster = Roster::new(partition_counts, members);
+    fn assign(&self, topics: &Topics, members: &[Member]) -> Vec<Vec<TopicPartition>> {
+        let roster = Roster::new(topics, members);
         let mut claims = Claims::new(&roster);
         for (rank, member) in roster.members().enumerate() {
             claims.stake(rank, cooperative_generation(member), &member.owned);
@@ -91,12 +79,12 @@ impl Assignor for CooperativeSticky {
 
 /// The next owner of each partition.
 fn choose_owners(roster: &Roster<'_>, claims: &Claims<'_>) -> Vec<Option<usize>> {
-    let mut pools = Pool::all(roster, claims);
-    balance::balance(&mut pools, roster.members().len());
-    let mut owners = vec![None; roster.partition_count()];
-    for pool in &pools {
-        pool.hand_out(&mut owners);
+    let mut pools = Pools::new(roster);
+    for topic in roster.topics() {
+        pools.add(&[topic], |partition| claims.owner(partition));
     }
+    let mut owners = vec![None; roster.partition_count()];
+    pools.share_out(&mut owners);
     owners
 }
 

@@ -7,7 +7,7 @@ use crate::error::ErrorKind;
 
 /// A member and its clock.
 struct Scene {
-    member: Membership,
+    member: ClassicMembership,
     now: Instant,
 }
 
@@ -16,7 +16,7 @@ fn partitions(numbers: &[i32]) -> Vec<TopicPartition> {
 }
 
 fn seat(generation: i32) -> Seat {
-    Seat { member_id: "m".into(), generation }
+    Seat { member_id: "m".into(), generation, ..Seat::outside(&ConsumerSettings::default()) }
 }
 
 fn refusal<T>(code: ResponseError) -> Result<T> {
@@ -27,7 +27,7 @@ impl Scene {
     fn new(is_cooperative: bool) -> Self {
         let (now, backoff) =
             (Instant::now(), Backoff::new(Duration::ZERO, Duration::ZERO, &Environment::default()));
-        let mut member = Membership::new(
+        let mut member = ClassicMembership::new(
             &ConsumerSettings::default(),
             is_cooperative,
             Duration::from_secs(30),
@@ -47,6 +47,15 @@ impl Scene {
         scene
     }
 
+    /// A static member that has joined and been given `assigned`.
+    fn fixed(assigned: &[i32]) -> Self {
+        let mut scene = Self::new(true);
+        scene.member.instance_id = Some("i".into());
+        assert_eq!(scene.join().seat.instance_id.as_deref(), Some("i"));
+        scene.finish_round(1, assigned);
+        scene
+    }
+
     fn poll(&mut self) -> Option<Action> {
         self.now += Duration::from_millis(2);
         self.member.poll(self.now, false)
@@ -60,7 +69,8 @@ impl Scene {
 
     #[track_caller]
     fn finish_round(&mut self, generation: i32, assigned: &[i32]) {
-        let round = Round { seat: seat(generation), assignor: "range".into(), members: None };
+        let seat = Seat { instance_id: self.member.instance_id.clone(), ..seat(generation) };
+        let round = Round { seat, assignor: "range".into(), members: None, is_settled: false };
         self.member.on_joined(Ok(Joined::Round(round)), self.now).unwrap();
         assert!(matches!(self.poll(), Some(Action::Sync(_))));
         assert_eq!(self.member.seat_for_commit(), None);
@@ -85,7 +95,7 @@ impl Scene {
 #[test]
 fn join_is_sent_again_under_the_id_that_the_coordinator_gives() {
     let mut scene = Scene::new(false);
-    assert_eq!(scene.join().seat, Seat::NONE);
+    assert_eq!(scene.join().seat.member_id, "");
     scene.member.on_joined(Ok(Joined::Renamed("m".into())), scene.now).unwrap();
     assert_eq!(scene.join().seat.member_id, "m");
     scene.member.on_joined(Err(Error::new(ErrorKind::Connection, "cut")), scene.now).unwrap();
@@ -139,7 +149,7 @@ fn join_waits_for_a_commit_and_commits_wait_for_the_round() {
 #[test]
 fn refusal_from_an_earlier_generation_loses_nothing() {
     let mut scene = Scene::stable(true);
-    scene.member.on_refused(&seat(0), &Error::refused(IllegalGeneration, None));
+    scene.member.on_refused(&seat(0), &Error::refused(IllegalGeneration, None)).unwrap();
     assert_eq!(scene.poll(), None);
 }
 
@@ -147,7 +157,7 @@ fn refusal_from_an_earlier_generation_loses_nothing() {
 fn expelled_member_loses_its_partitions_and_joins_at_once() {
     for (code, member_id) in [(UnknownMemberId, ""), (IllegalGeneration, "m")] {
         let mut scene = Scene::stable(true);
-        scene.member.on_refused(&seat(1), &Error::refused(code, None));
+        scene.member.on_refused(&seat(1), &Error::refused(code, None)).unwrap();
         assert_eq!(scene.poll(), Some(Action::Fence));
         scene.hand(Lost, &[0, 1]);
         let application = scene.join();
@@ -254,4 +264,37 @@ fn lasting_refusal_reaches_the_program() {
     let mut scene = Scene::new(false);
     scene.join();
     assert!(scene.member.on_joined(refusal(InconsistentGroupProtocol), scene.now).is_err());
+}
+
+#[test]
+fn static_member_goes_without_a_word_and_comes_back_under_its_old_id() {
+    let mut scene = Scene::fixed(&[0]);
+    scene.hand(Assigned, &[0]);
+    scene.member.leave(scene.now);
+    scene.hand(Revoked, &[0]);
+    assert!(scene.poll().is_none() && scene.member.is_out());
+    scene.member.subscribe(vec!["t".into()]);
+    assert_eq!(scene.join().seat.member_id, "m");
+}
+
+#[test]
+fn fenced_static_member_loses_its_partitions_and_joins_no_more() {
+    let mut scene = Scene::fixed(&[0]);
+    scene.hand(Assigned, &[0]);
+    let seat = scene.member.seat.clone();
+    let error = scene.member.on_refused(&seat, &Error::refused(FencedInstanceId, None));
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(scene.poll(), Some(Action::Fence));
+    scene.hand(Lost, &[0]);
+    assert!(scene.poll().is_none() && scene.member.is_out());
+}
+
+#[test]
+fn member_that_is_given_a_topic_that_it_does_not_want_joins_again_without_it() {
+    let mut scene = Scene::new(true);
+    scene.member.subscribe(vec!["u".into()]);
+    scene.join();
+    scene.finish_round(1, &[0]);
+    scene.hand(Assigned, &[]);
+    assert_eq!(scene.join().owned, []);
 }

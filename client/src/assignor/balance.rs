@@ -2,16 +2,33 @@
 //!
 //! Members and pools are the nodes of a graph. A path alternates between them, each member putting
 //! partitions into a pool for the next to take, so only the loads at its ends change. Its cost is
-//! how many more partitions end up away from their last owner. Partitions flow only along cheapest
-//! paths, so the shares always reach their loads with the fewest moves; and they flow until no path
-//! makes the loads more even, or as even and cheaper.
+//! how many more reads cross racks, and after that how many more partitions end up away from their
+//! last owner. Partitions start where they cost least and flow only along cheapest paths, so the
+//! shares always reach their loads at the least cost; and they flow until no path makes the loads
+//! more even, or as even and cheaper.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::pool::{Pool, Share};
+/// Partitions that are interchangeable.
+pub(super) struct Pool {
+    pub(super) size: usize,
+    /// One for each subscriber. At least one has no toll.
+    pub(super) shares: Vec<Share>,
+}
 
-/// Sets the shares' sizes. On entry each is what its member had.
+/// One member's part of a pool.
+pub(super) struct Share {
+    pub(super) member: usize,
+    /// How many more reads cross racks if it has one of the partitions than if the nearest has.
+    pub(super) toll: usize,
+    /// How many of the pool's partitions it had.
+    pub(super) before: usize,
+    /// How many it is to have.
+    pub(super) after: usize,
+}
+
+/// Sets the shares' sizes.
 pub(super) fn balance(pools: &mut [Pool], member_count: usize) {
     let mut graph = Graph::new(pools, member_count);
     graph.share_unowned();
@@ -33,7 +50,7 @@ struct Edge {
     to: usize,
     pool: usize,
     share: usize,
-    cost: i32,
+    cost: i64,
     /// How many partitions can pass at that cost.
     capacity: usize,
 }
@@ -53,13 +70,20 @@ struct Label {
 /// Counting steps as well keeps the cheapest paths short and free of loops.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Distance {
-    cost: i32,
+    cost: i64,
     steps: u32,
+}
+
+impl Pool {
+    /// How many partitions are in nobody's share yet.
+    fn unshared(&self) -> usize {
+        self.size - self.shares.iter().map(|share| share.after).sum::<usize>()
+    }
 }
 
 impl Distance {
     const ZERO: Self = Self { cost: 0, steps: 0 };
-    const UNKNOWN: Self = Self { cost: i32::MAX, steps: 0 };
+    const UNKNOWN: Self = Self { cost: i64::MAX, steps: 0 };
 
     fn after(self, edge: &Edge) -> Self {
         Self { cost: self.cost + edge.cost, steps: self.steps + 1 }
@@ -70,8 +94,9 @@ impl<'a> Graph<'a> {
     fn new(pools: &'a mut [Pool], member_count: usize) -> Self {
         let mut loads = vec![0; member_count];
         let mut shares_of = vec![Vec::new(); member_count];
-        for (pool, Pool { shares, .. }) in pools.iter().enumerate() {
-            for (index, share) in shares.iter().enumerate() {
+        for (pool, Pool { shares, .. }) in pools.iter_mut().enumerate() {
+            for (index, share) in shares.iter_mut().enumerate() {
+                share.after = if share.toll == 0 { share.before } else { 0 };
                 loads[share.member] += share.after;
                 shares_of[share.member].push((pool, index));
             }
@@ -79,14 +104,15 @@ impl<'a> Graph<'a> {
         Self { pools, loads, shares_of }
     }
 
-    /// Deals what nobody owns to the lightest subscriber, starting where the choice is narrowest.
-    /// Any way of dealing is free, and this one leaves little to improve.
+    /// Deals what is left to the lightest near subscriber, starting where the choice is narrowest.
+    /// Any way of dealing costs the same, and this one leaves little to improve.
     fn share_unowned(&mut self) {
         let mut pools: Vec<_> = self.pools.iter_mut().filter(|pool| pool.unshared() > 0).collect();
         pools.sort_by_key(|pool| pool.shares.len());
         for pool in pools {
-            let loads = pool.shares.iter().map(|share| self.loads[share.member]);
-            let mut by_load: BinaryHeap<_> = loads.zip(0..).map(Reverse).collect();
+            let near = pool.shares.iter().enumerate().filter(|(_, share)| share.toll == 0);
+            let mut by_load: BinaryHeap<_> =
+                near.map(|(index, share)| Reverse((self.loads[share.member], index))).collect();
             for _ in 0..pool.unshared() {
                 let Some(mut lightest) = by_load.peek_mut() else { break };
                 let Reverse((load, index)) = &mut *lightest;
@@ -144,7 +170,7 @@ impl<'a> Graph<'a> {
             return false;
         }
         let level = (loads().sum::<usize>() / members.len()).max(lightest + 1).min(heaviest - 1);
-        let wanted = |load: usize, cost: i32| {
+        let wanted = |load: usize, cost: i64| {
             // Loads that differ by one can only swap, which is worth it if it saves a move.
             let limit = if level == lightest && cost < 0 { heaviest } else { level };
             limit.saturating_sub(load)
@@ -190,7 +216,7 @@ impl<'a> Graph<'a> {
     fn find_path(
         &self,
         giver: usize,
-        wanted: impl Fn(usize, i32) -> usize,
+        wanted: impl Fn(usize, i64) -> usize,
         labels: &mut [Label],
     ) -> Option<(Vec<Edge>, usize)> {
         let mut path: Vec<Edge> = Vec::new();
@@ -234,16 +260,19 @@ impl<'a> Graph<'a> {
     }
 
     fn edge(&self, node: usize, index: usize) -> Option<Edge> {
+        // No path moves more partitions than there are members, so one toll outweighs them all.
+        let weighed = |toll: usize| (toll * (self.loads.len() + 1)) as i64;
         let Some(pool) = node.checked_sub(self.loads.len()) else {
             let &(pool, share) = self.shares_of[node].get(index)?;
-            let Share { before, after, .. } = self.pools[pool].shares[share];
+            let Share { toll, before, after, .. } = self.pools[pool].shares[share];
             // A member gives away what it gained before what it had.
             let (cost, capacity) = if after > before { (0, after - before) } else { (1, after) };
+            let cost = cost - weighed(toll);
             return Some(Edge { to: self.loads.len() + pool, pool, share, cost, capacity });
         };
-        let &Share { member, before, after } = self.pools[pool].shares.get(index)?;
+        let &Share { member, toll, before, after } = self.pools[pool].shares.get(index)?;
         // Taking back what it lost undoes a move.
         let (cost, capacity) = if after < before { (-1, before - after) } else { (0, usize::MAX) };
-        Some(Edge { to: member, pool, share: index, cost, capacity })
+        Some(Edge { to: member, pool, share: index, cost: cost + weighed(toll), capacity })
     }
 }
