@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod assignor;
+pub mod blocking;
 mod client;
 mod cluster;
 pub mod codec;
@@ -11,6 +12,7 @@ mod error;
 mod group;
 pub mod lag;
 pub mod producer;
+mod telemetry;
 mod topic;
 
 pub use async_trait::async_trait;

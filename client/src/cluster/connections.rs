@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::Backoff;
 use crate::config::{ClusterSettings, Security};
 use crate::error::{Error, Result};
+use crate::telemetry::RequestMeters;
 
 /// A cheap handle to a set of connections.
 #[derive(Debug, Clone)]
@@ -20,6 +21,7 @@ pub(crate) struct Connections(Arc<Shared>);
 struct Shared {
     environment: Environment,
     options: Options,
+    meters: Arc<RequestMeters>,
     backoff: Backoff,
     links: Mutex<BTreeMap<Address, Arc<tokio::sync::Mutex<Link>>>>,
 }
@@ -41,12 +43,15 @@ impl Connections {
     pub(super) fn new(
         settings: &ClusterSettings,
         environment: &Environment,
+        meters: &Arc<RequestMeters>,
         in_flight: usize,
     ) -> Self {
         let Security::Plaintext = settings.security;
         Self(Arc::new(Shared {
             environment: environment.clone(),
+            meters: meters.clone(),
             options: Options {
+                observer: Some(meters.clone()),
                 max_in_flight: settings.connection.max_in_flight.max(in_flight),
                 ..settings.connection.clone()
             },
@@ -79,6 +84,7 @@ impl Connections {
             }
             Err(error) => {
                 tracing::debug!(%error, "connection failed");
+                self.0.meters.on_connect_failure();
                 State::Failed { error, retry_at: Instant::now() + link.backoff.next_pause() }
             }
         };

@@ -31,6 +31,7 @@ pub(crate) use topic_key::TopicKey;
 
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry::RequestMeters;
 
 /// A cheap handle to one client's settings, metadata cache and shared connections.
 #[derive(Debug, Clone)]
@@ -40,6 +41,7 @@ pub(crate) struct Cluster(Arc<Shared>);
 struct Shared {
     settings: Settings,
     environment: Environment,
+    meters: Arc<RequestMeters>,
     /// For requests that are answered promptly. Producers, fetchers and members have their own.
     connections: Connections,
     metadata: Mutex<Arc<Metadata>>,
@@ -49,12 +51,14 @@ struct Shared {
 
 impl Cluster {
     pub(crate) async fn connect(settings: Settings, environment: Environment) -> Result<Self> {
+        let meters = Arc::new(RequestMeters::new(&settings.cluster.connection.client_id));
         let cluster = Self(Arc::new(Shared {
-            connections: Connections::new(&settings.cluster, &environment, 0),
+            connections: Connections::new(&settings.cluster, &environment, &meters, 0),
             metadata: Mutex::default(),
             favourite: Mutex::default(),
             settings,
             environment,
+            meters,
         }));
         cluster.refresh(&Lookup::Existing(Vec::new())).await?;
         cluster.reach_an_advertised_broker().await?;
@@ -63,6 +67,10 @@ impl Cluster {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    pub(crate) fn client_id(&self) -> &str {
+        &self.settings().cluster.connection.client_id
     }
 
     pub(crate) fn environment(&self) -> &Environment {
@@ -125,7 +133,7 @@ impl Cluster {
     /// A fresh set of connections, for a user whose requests would hold up others', and who has up
     /// to `in_flight` of them on each.
     pub(crate) fn own_connections(&self, in_flight: usize) -> Connections {
-        Connections::new(&self.settings().cluster, self.environment(), in_flight)
+        Connections::new(&self.settings().cluster, self.environment(), &self.0.meters, in_flight)
     }
 
     pub(crate) fn backoff(&self) -> Backoff {

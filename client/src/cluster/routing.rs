@@ -37,6 +37,7 @@ impl Cluster {
             if !backoff.sleep_before(deadline).await {
                 break;
             }
+            self.0.meters.on_retry();
         }
         Err(last.gave_up(limit))
     }

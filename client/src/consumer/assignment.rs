@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::decoder::{Chunk, Reach};
+use super::observation::Observation;
 use super::partition::{Activity, Course, Need, Partition, ResetCause};
 use super::run::{Receipts, Run};
 use crate::cluster::CommittedOffset;
@@ -182,7 +183,15 @@ impl Assignment {
     fn answered(&mut self, ticket: &Ticket) -> Option<&mut Partition> {
         let partition = self.current(ticket)?;
         partition.activity = Activity::Idle;
+        partition.observation.failure = None;
         Some(partition)
+    }
+
+    /// Notes what an answer tells of a partition, unless it has changed course.
+    pub(super) fn observe(&mut self, ticket: &Ticket, note: impl FnOnce(&mut Observation)) {
+        if let Some(partition) = self.current(ticket) {
+            note(&mut partition.observation);
+        }
     }
 
     pub(super) fn on_committed(&mut self, ticket: Ticket, committed: Option<CommittedOffset>) {
@@ -241,6 +250,7 @@ impl Assignment {
         let patience = self.patience;
         let Some(partition) = self.answered(&ticket) else { return };
         let error = error.in_partition(&ticket.partition);
+        partition.observation.failure = Some(error.clone());
         partition.activity = Activity::RestingUntil(retry_at);
         match error.kind() {
             // That is reported once for the topic, not for each of its partitions.

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use tokio::sync::mpsc;
 
-use super::Consumer;
 use super::fetcher::Fetcher;
+use super::health::Health;
 use super::interceptor::{ConsumerInterceptor, Interceptors};
 use super::member::Member;
 use super::reader::Reader;
 use super::rebalance::RebalanceListener;
 use super::shared::Shared;
+use super::{Consumer, sampler};
 use crate::assignor::{self, Assignor};
 use crate::cluster::Cluster;
 use crate::config::{
@@ -33,6 +35,7 @@ pub struct ConsumerBuilder {
     assignors: Vec<Arc<dyn Assignor>>,
     listener: Option<Arc<dyn RebalanceListener>>,
     interceptors: Interceptors,
+    health: Health,
     mistake: Option<Error>,
 }
 
@@ -47,6 +50,7 @@ impl ConsumerBuilder {
             assignors: Vec::new(),
             listener: None,
             interceptors: Interceptors::default(),
+            health: Health::default(),
             mistake: None,
         }
     }
@@ -161,6 +165,12 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Makes `health`, and its clones, tell of this consumer once it is built.
+    pub fn health(mut self, health: &Health) -> Self {
+        self.health = health.clone();
+        self
+    }
+
     /// Sets a consumer property by its Kafka name.
     pub fn set(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
         let outcome = self.settings.set(Scope::Consumer, name.as_ref(), &value.to_string());
@@ -180,6 +190,7 @@ impl ConsumerBuilder {
             mut assignors,
             listener,
             interceptors,
+            health,
             ..
         } = self;
         if assignors.is_empty() {
@@ -192,12 +203,14 @@ impl ConsumerBuilder {
                 .collect();
         }
         let shared = Arc::new(Shared::new(cluster, settings.consumer, interceptors));
+        health.follow(&shared);
         let requests = shared
             .coordinator
             .as_ref()
             .map(|c| Requests::new(&shared.cluster, c, assignors, &shared.settings));
         let (member, commands) = mpsc::channel(1);
-        let fetcher = tokio::spawn(Fetcher::new(shared.clone()).run());
+        let fetcher =
+            tokio::spawn(join(Fetcher::new(shared.clone()).run(), sampler::run(shared.clone())));
         let membership = Member::new(shared.clone(), requests, listener).run(commands);
         tokio::spawn(async move {
             membership.await;

@@ -9,6 +9,7 @@ use klamm_protocol::messages::fetch_response::{FetchResponse, PartitionData};
 
 use super::assignment::Ticket;
 use super::decoder::{Chunk, Reach};
+use super::observation::Watermarks;
 use crate::cluster::{Route, TopicKey};
 use crate::config::{ConsumerSettings, Isolation, wire_ms, wire_size};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,7 +28,7 @@ pub(super) struct Want {
 
 #[derive(Debug)]
 pub(super) enum Outcome {
-    Fetched(Option<(Box<Chunk>, Reach)>),
+    Fetched(Option<(Box<Chunk>, Reach)>, Option<Watermarks>),
     OutOfRange,
     Failed(Error),
 }
@@ -91,7 +92,7 @@ fn outcomes(
         let partition = &want.ticket.partition;
         // A broker that throttles answers with no partitions at all.
         let data = found.get(&key(&partition.topic, want.route.topic_id, partition.partition));
-        data.map_or(Outcome::Fetched(None), |data| outcome(data, want, isolation))
+        data.map_or(Outcome::Fetched(None, None), |data| outcome(data, want, isolation))
     });
     outcomes.collect()
 }
@@ -107,6 +108,7 @@ fn outcome(data: &PartitionData, want: &Want, isolation: Isolation) -> Outcome {
             aborted.map(|aborted| (aborted.first_offset, aborted.producer_id.0)).collect();
         return Outcome::Fetched(
             data.records.clone().and_then(|records| Chunk::new(records, want.offset, aborted)),
+            Watermarks::new(data.high_watermark, data.last_stable_offset),
         );
     };
     let doing = format_args!("cannot fetch {} at offset {}", want.ticket.partition, want.offset);

@@ -205,6 +205,7 @@ impl Fetcher {
         now: Instant,
     ) {
         self.in_flight.remove(&leader);
+        self.measure(&wants, &outcomes);
         let has_failed = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_)));
         if has_failed {
             self.refresh();
@@ -215,12 +216,27 @@ impl Fetcher {
         self.shared.update(|State { assignment, .. }| {
             for (Want { ticket, offset, .. }, outcome) in wants.into_iter().zip(outcomes) {
                 match outcome {
-                    Outcome::Fetched(fetched) => assignment.on_fetched(ticket, fetched),
+                    Outcome::Fetched(fetched, watermarks) => {
+                        assignment.observe(&ticket, |seen| seen.hear(watermarks));
+                        assignment.on_fetched(ticket, fetched);
+                    }
                     Outcome::Failed(error) => assignment.on_failure(ticket, error, now, retry_at),
                     Outcome::OutOfRange => assignment.on_out_of_range(&ticket, offset),
                 }
             }
         });
+    }
+
+    fn measure(&self, wants: &[Want], outcomes: &[Outcome]) {
+        for (want, outcome) in wants.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Fetched(Some((chunk, _)), _) => {
+                    self.shared.meters.on_fetched(&want.ticket.partition.topic, chunk.size());
+                }
+                Outcome::Failed(error) => self.shared.meters.on_error(error),
+                _ => {}
+            }
+        }
     }
 
     fn retry_at(&mut self, leader: Option<NodeId>, has_failed: bool, now: Instant) -> Instant {

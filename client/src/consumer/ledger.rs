@@ -81,6 +81,14 @@ impl Ledger {
         &self.finished
     }
 
+    /// Whether the program has gone on past the first unfinished record, as of `finished`.
+    pub(super) fn is_overtaken(&self) -> bool {
+        self.loans.front().is_some_and(|Loan { receipts, records, .. }| {
+            let is_finished = |index| receipts.first_unfinished(index..index + 1).is_none();
+            self.outstanding > records.len() || records.clone().skip(1).any(is_finished)
+        })
+    }
+
     /// How many delivered records cannot be committed yet.
     pub(super) fn outstanding(&mut self) -> usize {
         self.finished();

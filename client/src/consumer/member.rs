@@ -144,12 +144,20 @@ impl Member {
             self.act(action);
         }
         self.send_commit(now);
+        self.note_standing();
         let next_lookup = self.look_up(now);
         let departure_ends = self.check_departure(now);
         let next_commit = self.shared.lock().commits.wake_at(now);
         let times =
             [pulse_check, next_lookup, departure_ends, next_commit, self.membership.wake_at(now)];
         times.into_iter().flatten().fold(self.next_auto_commit, Instant::min)
+    }
+
+    fn note_standing(&self) {
+        let is_seated = self.round.is_none() && self.membership.seat_for_commit().is_some();
+        let standing = &mut self.shared.lock().standing;
+        standing.is_subscribed = self.watch.is_some();
+        standing.is_joining = self.requests.is_some() && (!is_seated || self.handovers > 0);
     }
 
     fn act(&mut self, action: Action) {
@@ -186,6 +194,7 @@ impl Member {
             }
             Action::Fence => self.shared.unassign(&self.shared.assigned()),
             Action::Hand(handover, partitions) => {
+                self.shared.meters.on_handover(&format!("{handover:?}").to_lowercase());
                 self.hand(handover, partitions, self.listener.clone())
             }
         }
@@ -323,18 +332,19 @@ impl Member {
         let now = Instant::now();
         match event {
             Event::Round(answer) => {
+                self.shared.note_group_answer(answer.error());
                 self.round = None;
                 self.shared.report(self.membership.on_answer(answer, now));
             }
             Event::Heartbeat(answer) => {
-                if let Answer::Heartbeat(_, Err(error)) | Answer::Beat(_, Err(error)) = &answer
-                    && error.kind() == ErrorKind::TimedOut
-                {
+                self.shared.note_group_answer(answer.error());
+                if answer.error().is_some_and(|error| error.kind() == ErrorKind::TimedOut) {
                     self.requests.iter_mut().for_each(Requests::reconnect);
                 }
                 self.shared.report(self.membership.on_answer(answer, now));
             }
             Event::Committed(seat, offsets, answer) => {
+                self.shared.meters.on_commit(&answer);
                 match &answer {
                     Ok(()) => self.shared.interceptors.on_commit(&offsets),
                     Err(error) => {

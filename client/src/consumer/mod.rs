@@ -6,9 +6,11 @@ mod builder;
 mod decoder;
 mod fetch;
 mod fetcher;
+mod health;
 mod interceptor;
 mod ledger;
 mod member;
+mod observation;
 mod partition;
 mod plan;
 mod position;
@@ -16,6 +18,7 @@ mod reader;
 mod rebalance;
 mod record;
 mod run;
+mod sampler;
 mod shared;
 mod subscription;
 mod typed;
@@ -26,6 +29,7 @@ use std::sync::Arc;
 
 pub use builder::ConsumerBuilder;
 use futures_util::Stream;
+pub use health::{Health, HealthSnapshot, PartitionHealth, Status};
 pub use interceptor::{ConsumerInterceptor, Verdict};
 use member::Command;
 pub use position::Position;
@@ -209,6 +213,11 @@ impl Consumer {
     pub async fn close(mut self) -> Result<()> {
         self.unsubscribe().await?;
         self.shared.take_failure()
+    }
+
+    /// A handle that tells any task or thread how this consumer is doing.
+    pub fn health(&self) -> Health {
+        Health::of(&self.shared)
     }
 
     /// The partitions that it has now, in order.

@@ -6,6 +6,7 @@ use klamm_protocol::Uuid;
 use tokio::time::Instant;
 
 use super::ledger::Ledger;
+use super::observation::Observation;
 use crate::cluster::CommittedOffset;
 
 /// Names one course of a partition. A seek, pause or revocation starts another, and every answer
@@ -61,6 +62,7 @@ pub(super) struct Partition {
     pub(super) failing_since: Option<Instant>,
     /// When it last gave records, by a counter. Those that waited longest go first in a fetch.
     pub(super) served: u64,
+    pub(super) observation: Observation,
 
     first_need: Need,
 }
@@ -82,6 +84,7 @@ impl Partition {
             is_newborn: false,
             topic_id: Uuid::nil(),
             served: 0,
+            observation: Observation::default(),
             delivered_topic_id: Uuid::nil(),
             ready_items: 0,
             failing_since: None,
@@ -140,6 +143,13 @@ impl Partition {
             Activity::Asking | Activity::Reporting => false,
         };
         is_free && !self.is_frozen && !(self.is_paused && self.ledger.is_some())
+    }
+
+    /// Brings the observation up to date, and gives the offset of the first unfinished record.
+    pub(super) fn review(&mut self, now: Instant) -> Option<i64> {
+        let position = self.ledger.as_mut().map(|ledger| ledger.finished().offset);
+        self.observation.review(position, now);
+        position
     }
 
     /// Notes a failure, and tells whether `patience` has passed without success since that was last so.

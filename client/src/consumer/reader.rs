@@ -171,8 +171,12 @@ impl Reader {
             let panicked = || Error::new(ErrorKind::Callback, "a consumer interceptor panicked");
             contain_panic(|| shared.interceptors.on_consume(run)).ok_or_else(panicked)
         });
-        let run = run.inspect_err(|_| {
-            shared.reassign(|assignment| assignment.on_error_seen(&ticket, Instant::now()))
+        let run = run.inspect_err(|error| {
+            shared.meters.on_error(error);
+            shared.reassign(|assignment| {
+                assignment.observe(&ticket, |seen| seen.failure = Some(error.clone()));
+                assignment.on_error_seen(&ticket, Instant::now());
+            })
         })?;
 
         self.owes_yield = chunk.is_exhausted();
@@ -182,6 +186,9 @@ impl Reader {
             shared.fetcher.notify_one();
         }
         drop(state);
+        if is_wanted {
+            shared.note_delivery(&run);
+        }
         Ok(is_wanted && self.begin(run, true))
     }
 

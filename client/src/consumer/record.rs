@@ -92,6 +92,13 @@ impl<'a> RecordRef<'a> {
         self.headers().filter(|header| header.key == key.as_bytes()).last()?.value
     }
 
+    /// A `process` span for the work on this record, in the trace that sent it. Enter it, or
+    /// instrument a future with it.
+    #[cfg(feature = "opentelemetry")]
+    pub fn span(&self) -> tracing::Span {
+        crate::telemetry::spans::process(self.topic_partition(), self.offset(), self.headers())
+    }
+
     /// The same record, to keep. It shares the memory of the fetch that brought it, and is
     /// finished when the lent one is.
     #[inline]

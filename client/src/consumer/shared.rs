@@ -11,11 +11,15 @@ use tokio::time::Instant;
 
 use super::assignment::Assignment;
 use super::interceptor::Interceptors;
+use super::observation::{Standing, is_group_failure};
 use super::position::{self, Position};
+use super::run::Run;
 use crate::cluster::{Cluster, CommittedOffsets, Coordinator, TopicResults, fetch_committed};
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{CommitQueue, Offsets, Origin};
+use crate::telemetry::ConsumerMeters;
+use crate::telemetry::spans::Tracer;
 use crate::topic::TopicPartition;
 
 #[derive(Debug)]
@@ -24,6 +28,8 @@ pub(super) struct Shared {
     pub(super) settings: ConsumerSettings,
     pub(super) interceptors: Interceptors,
     pub(super) coordinator: Option<Coordinator>,
+    pub(super) meters: ConsumerMeters,
+    tracer: Option<Tracer>,
     /// Tells the handle to look at the state before it delivers another record.
     pub(super) attention: AtomicBool,
     pub(super) pulse: Pulse,
@@ -45,6 +51,7 @@ pub(super) struct State {
     /// The failure that every call gives from now on, once another instance has taken over.
     fenced: Option<Error>,
     pub(super) is_fetcher_starved: bool,
+    pub(super) standing: Standing,
     /// Since when each topic has been missing, or `None` once that has been reported.
     missing_topics: BTreeMap<Arc<str>, Option<Instant>>,
     topic_grace: Duration,
@@ -74,11 +81,14 @@ impl Shared {
             failure: None,
             fenced: None,
             is_fetcher_starved: false,
+            standing: Standing::default(),
             missing_topics: BTreeMap::new(),
             topic_grace: cluster.settings().cluster.topic_grace,
         };
         Self {
             coordinator: settings.group.as_ref().map(|group| Coordinator::new(&cluster, group)),
+            meters: ConsumerMeters::new(cluster.client_id(), settings.group.as_deref()),
+            tracer: Tracer::new(cluster.client_id(), settings.group.as_deref()),
             attention: AtomicBool::new(false),
             pulse: Pulse::default(),
             handle: Notify::new(),
@@ -147,6 +157,25 @@ impl Shared {
 
     pub(super) fn is_fenced(&self) -> bool {
         self.lock().fenced.is_some()
+    }
+
+    /// Counts and traces a run that is going to the program.
+    pub(super) fn note_delivery(&self, run: &Run) {
+        self.meters.on_decoded(&run.partition.topic, run.entries.len());
+        if let Some(tracer) = &self.tracer {
+            let entries = run.entries.iter();
+            tracer.receive(
+                &run.partition,
+                entries.map(|e| e.span.headers(&run.batches[e.batch].body)),
+            );
+        }
+    }
+
+    /// Notes how a join, sync or heartbeat went.
+    pub(super) fn note_group_answer(&self, failure: Option<&Error>) {
+        let failure = failure.filter(|error| is_group_failure(error));
+        self.lock().standing.failure =
+            failure.inspect(|error| self.meters.on_error(error)).cloned();
     }
 
     pub(super) fn take_failure(&self) -> Result<()> {
@@ -258,9 +287,14 @@ impl Pulse {
         Waiting(self)
     }
 
+    /// Whether the program is in a call for records.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.is_waiting.load(Ordering::SeqCst)
+    }
+
     /// Whether there was a pulse since the beat that `seen` counts, which is brought up to date.
     pub(super) fn is_alive(&self, seen: &mut u64) -> bool {
-        let is_waiting = self.is_waiting.load(Ordering::SeqCst);
+        let is_waiting = self.is_waiting();
         let beats = self.beats.load(Ordering::Relaxed);
         std::mem::replace(seen, beats) != beats || is_waiting
     }

@@ -171,6 +171,15 @@ impl Error {
         self.code().and_then(|code| ResponseError::try_from_code(code.number()))
     }
 
+    /// One of a few names for what went wrong, fit for a label: the broker's code, or the kind.
+    pub(crate) fn class(&self) -> String {
+        let is_known = |error| !matches!(error, ResponseError::Unknown(_));
+        match self.code().filter(|_| self.response_error().is_some_and(is_known)) {
+            Some(code) => code.to_string(),
+            None => format!("{:?}", self.kind()),
+        }
+    }
+
     /// Says what was being done, before the cause.
     pub(crate) fn context(self, doing: impl fmt::Display) -> Self {
         self.edit(|inner| inner.message = format!("{doing}: {}", inner.message))

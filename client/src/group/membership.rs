@@ -114,6 +114,18 @@ pub(crate) enum Answer {
     CommitRefused(Seat, Error),
 }
 
+impl Answer {
+    pub(crate) fn error(&self) -> Option<&Error> {
+        match self {
+            Self::Join(answer) => answer.as_ref().err(),
+            Self::Sync(answer) => answer.as_ref().err(),
+            Self::Heartbeat(_, answer) => answer.as_ref().err(),
+            Self::Beat(_, answer) => answer.as_ref().err(),
+            Self::CommitRefused(_, error) => Some(error),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Handover {
     Assigned,

@@ -23,6 +23,7 @@ use super::table::{TopicTable, Topics};
 use super::waiter::{Admitted, Waiter};
 use crate::config::ProducerSettings;
 use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry::ProducerMeters;
 use crate::topic::TopicPartition;
 
 #[derive(Debug)]
@@ -30,6 +31,7 @@ pub(super) struct Accumulator {
     pub(super) settings: ProducerSettings,
     pub(super) topics: TopicTable,
     pub(super) pool: Arc<BufferPool>,
+    pub(super) meters: ProducerMeters,
     /// Wakes the sender.
     pub(super) sender: Arc<Notify>,
     /// How many records stand in line for the buffer. While any do, new ones join the line.
@@ -89,6 +91,7 @@ impl Accumulator {
         environment: Environment,
         partitioner: Arc<dyn Partitioner>,
         interceptors: Interceptors,
+        meters: ProducerMeters,
     ) -> Self {
         let sender = Arc::new(Notify::new());
         Self {
@@ -107,6 +110,7 @@ impl Accumulator {
             environment,
             partitioner,
             interceptors,
+            meters,
         }
     }
 
@@ -146,7 +150,7 @@ impl Accumulator {
             Placement::Appended => Ok(Offer::Appended),
             Placement::AppendedAfterFullBatch => Ok(Offer::AppendedAfterFullBatch),
             Placement::LacksMetadata | Placement::LacksMemory => {
-                self.join_line(&Draft { partition, ..*draft }, interest.take_watch())
+                self.join_line(&Draft { partition, ..*draft }, interest.take())
             }
         }
     }
@@ -215,7 +219,8 @@ impl Accumulator {
                 .get_or_insert_with(|| Completion::new(&self.unseen, &self.sender));
             interest.delivery = Some(Delivery::new(completion, index, timestamp));
         }
-        audience.watchers.push(Watcher { index, timestamp, watch: interest.take_watch() });
+        let Interest { watch, span, .. } = interest.take();
+        audience.watchers.push(Watcher { index, timestamp, watch, span });
     }
 
     #[cold]
@@ -243,8 +248,8 @@ impl Accumulator {
     }
 
     #[cold]
-    fn join_line(&self, draft: &Draft<'_>, watch: Watch) -> Result<Offer> {
-        let (waiter, admitted) = Waiter::new(draft, watch)?;
+    fn join_line(&self, draft: &Draft<'_>, interest: Interest) -> Result<Offer> {
+        let (waiter, admitted) = Waiter::new(draft, interest)?;
         let mut inbox = self.inbox.lock();
         if inbox.news.closed {
             return Err(closed());
@@ -336,6 +341,7 @@ impl Accumulator {
             |outcome: &Result<_>| self.interceptors.acknowledge(&partition.topic, outcome.as_ref());
         let untold = audience.tell(&settlement, (!self.interceptors.is_empty()).then_some(observe));
         if let Err(error) = &settlement.outcome {
+            self.meters.on_failed(error, settlement.records.len());
             self.unseen.add(error, untold);
         }
 

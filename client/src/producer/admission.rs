@@ -173,6 +173,8 @@ impl Admission {
 
     fn refuse(&self, waiter: Waiter, error: Error) {
         self.accumulator.interceptors().acknowledge(&waiter.record.topic, Err(&error));
+        self.accumulator.meters.on_failed(&error, 1);
+        waiter.interest.span.end(|| Err(error.clone()));
         let _ = waiter.reply.send(Err(error));
     }
 

@@ -11,6 +11,7 @@ use super::buffer_pool::Buffer;
 use super::delivery::{Completion, Delivery, Settlement, Stored};
 use super::sequence::{Sequenced, Stamp};
 use crate::error::{Result, contain_panic};
+use crate::telemetry::spans::SendSpan;
 
 /// A serialized record.
 #[derive(Debug, Clone, Copy)]
@@ -64,20 +65,23 @@ impl fmt::Debug for Watch {
 #[derive(Debug)]
 pub(super) struct Interest {
     pub(super) watch: Watch,
+    pub(super) span: SendSpan,
     pub(super) delivery: Option<Delivery>,
 }
 
 impl Interest {
+    /// All but the delivery.
     #[inline]
-    pub(super) fn take_watch(&mut self) -> Watch {
-        std::mem::replace(&mut self.watch, Watch::Nobody)
+    pub(super) fn take(&mut self) -> Self {
+        let watch = std::mem::replace(&mut self.watch, Watch::Nobody);
+        Self { watch, span: std::mem::take(&mut self.span), delivery: None }
     }
 }
 
 impl From<Watch> for Interest {
     #[inline]
     fn from(watch: Watch) -> Self {
-        Self { watch, delivery: None }
+        Self { watch, span: SendSpan::default(), delivery: None }
     }
 }
 
@@ -86,6 +90,7 @@ pub(super) struct Watcher {
     pub(super) index: i32,
     pub(super) timestamp: i64,
     pub(super) watch: Watch,
+    pub(super) span: SendSpan,
 }
 
 /// Those who wait for the outcome of a batch, or of a piece of one.
@@ -107,7 +112,8 @@ impl Audience {
         observe: Option<impl Fn(&Result<Stored>)>,
     ) -> usize {
         let mut untold = settlement.records.len();
-        for Watcher { index, timestamp, watch } in self.watchers {
+        for Watcher { index, timestamp, watch, span } in self.watchers {
+            span.end(|| settlement.of(index, timestamp).map(|at| (at.partition, at.offset)));
             if let Some(observe) = &observe {
                 observe(&settlement.of(index, timestamp));
             }

@@ -55,6 +55,10 @@ impl BufferPool {
         })
     }
 
+    pub(super) fn lent_bytes(&self) -> usize {
+        self.state.lock().lent_bytes
+    }
+
     /// Frees the buffers that are not lent.
     pub(super) fn trim(&self) {
         let mut state = self.state.lock();

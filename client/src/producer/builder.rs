@@ -14,6 +14,7 @@ use super::{
 use crate::cluster::Cluster;
 use crate::config::{Acks, PartitionerName, Scope, Settings, setters};
 use crate::error::{Error, Result};
+use crate::telemetry::ProducerMeters;
 
 /// Settings for a [`Producer`]. A mistake in any of them is reported by [`build`](Self::build).
 #[derive(Debug, Clone)]
@@ -91,7 +92,7 @@ impl ProducerBuilder {
 
     /// Checks the settings, gets a producer id if one is needed, and starts the sending task.
     pub async fn build(self) -> Result<Producer> {
-        let Self { cluster, settings, partitioner, interceptors, mistake } = self;
+        let Self { cluster, settings, partitioner, mut interceptors, mistake } = self;
         let settings = settings.producer;
         mistake.map_or_else(|| settings.check(), Err)?;
         let identity = match settings.is_idempotent() {
@@ -103,9 +104,11 @@ impl ProducerBuilder {
             PartitionerName::Crc32 => Arc::new(Crc32),
             PartitionerName::RoundRobin => Arc::new(RoundRobin),
         });
+        interceptors.trace(cluster.client_id());
+        let meters = ProducerMeters::new(cluster.client_id(), settings.buffer_memory);
         let environment = cluster.environment().clone();
         let accumulator =
-            Arc::new(Accumulator::new(settings, environment, partitioner, interceptors));
+            Arc::new(Accumulator::new(settings, environment, partitioner, interceptors, meters));
         tokio::spawn(Sender::new(cluster, accumulator.clone(), identity).run());
         Ok(Producer(Arc::new(Handle(accumulator))))
     }

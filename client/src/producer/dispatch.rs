@@ -10,6 +10,7 @@ use super::lane::Lane;
 use super::request::Parcel;
 use super::sequence::{Identity, Ticket};
 use crate::config::ProducerSettings;
+use crate::telemetry::ProducerMeters;
 
 /// Below this, compressing takes less time than handing the batch to another thread.
 const MIN_OFFLOADED_BYTES: usize = 32 * 1024;
@@ -24,8 +25,14 @@ pub(super) async fn fill_request(
     settings: &ProducerSettings,
     environment: &Environment,
     identity: Option<Identity>,
+    meters: &ProducerMeters,
 ) -> (Vec<Slip>, Vec<Parcel>) {
     let (chosen, unsealed) = choose(lanes, ready, settings.max_request_size);
+    for lane in chosen.iter().map(|&number| &lanes[number]) {
+        if lane.sequencer.waiting().is_some() {
+            meters.on_retry(&lane.partition.topic);
+        }
+    }
     let sealing = unsealed.into_iter().map(|(lane, batch)| {
         let (deadline, compression) =
             (batch.opened_at + settings.delivery_timeout, settings.compression);

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use klamm_protocol::records::{Header, Headers};
 
-use super::batch::Draft;
+use super::batch::{Draft, Interest};
 use super::delivery::Stored;
 use super::record::{Envelope, ProducerRecord, unserializable};
 use super::scratch::HeaderList;
 use crate::codec::{Erased, Field, Serializer};
 use crate::error::{BoxError, Error, Result, contain_panic};
+use crate::telemetry::spans::{SendSpan, Tracer};
 
 /// Sees every record of a producer, whatever its topic. Interceptors run in the order added.
 pub trait ProducerInterceptor: Send + Sync + 'static {
@@ -39,6 +40,7 @@ pub struct InterceptedRecord<'a> {
     key: Slot<'a>,
     value: Slot<'a>,
     headers: HeaderList,
+    span: SendSpan,
 }
 
 #[derive(Debug)]
@@ -101,12 +103,24 @@ impl Slot<'_> {
     }
 }
 
+impl ProducerInterceptor for Tracer {
+    fn on_send(&self, record: &mut InterceptedRecord<'_>) {
+        record.span = self.send(&record.topic, record.headers());
+        record.span.inject(|header| record.headers.push(header));
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Interceptors(Vec<Arc<dyn ProducerInterceptor>>);
 
 impl Interceptors {
     pub(super) fn push(&mut self, interceptor: impl ProducerInterceptor) {
         self.0.push(Arc::new(interceptor));
+    }
+
+    /// Ends the chain with the one that makes spans, if they are wanted.
+    pub(super) fn trace(&mut self, client_id: &str) {
+        Tracer::new(client_id, None).into_iter().for_each(|tracer| self.push(tracer));
     }
 
     #[inline]
@@ -119,7 +133,8 @@ impl Interceptors {
         &self,
         record: &ProducerRecord<'_, K, V>,
         now_ms: i64,
-        append: impl FnOnce(&Draft<'_>) -> Result<T>,
+        interest: &mut Interest,
+        append: impl FnOnce(&Draft<'_>, &mut Interest) -> Result<T>,
     ) -> Result<T> {
         let mut intercepted = InterceptedRecord {
             topic: record.envelope.topic.into(),
@@ -128,10 +143,13 @@ impl Interceptors {
             key: Slot::Original(record.key.map(Field::erase)),
             value: Slot::Original(record.value.map(Field::erase)),
             headers: record.envelope.headers.view().collect(),
+            span: SendSpan::default(),
         };
         self.0.iter().for_each(|interceptor| interceptor.on_send(&mut intercepted));
 
-        let InterceptedRecord { topic, partition, timestamp, key, value, headers } = intercepted;
+        let InterceptedRecord { topic, partition, timestamp, key, value, headers, span } =
+            intercepted;
+        interest.span = span;
         let serialize = || {
             let changed = ProducerRecord {
                 topic: record.topic,
@@ -139,9 +157,12 @@ impl Interceptors {
                 value: value.restore().map_err(|cause| unserializable("value", &topic, cause))?,
                 envelope: Envelope { topic: &topic, partition, timestamp: None, headers },
             };
-            changed.serialize(timestamp, append)
+            changed.serialize(timestamp, |draft| append(draft, interest))
         };
-        serialize().inspect_err(|error| self.acknowledge(&topic, Err(error)))
+        serialize().inspect_err(|error| {
+            interest.take().span.end(|| Err(error.clone()));
+            self.acknowledge(&topic, Err(error));
+        })
     }
 
     pub(super) fn acknowledge(&self, topic: &str, outcome: Result<&Stored, &Error>) {

@@ -130,6 +130,9 @@ impl Lane {
     fn report(&mut self, accumulator: &Accumulator) {
         while let Some((batch, outcome)) = self.sequencer.pop_settled() {
             let records = batch.record_count();
+            if outcome.is_ok() {
+                accumulator.meters.on_stored(&self.partition.topic, records as usize, batch.size());
+            }
             accumulator.settle(&self.partition, batch.audience, records, outcome);
         }
     }

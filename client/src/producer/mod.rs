@@ -122,11 +122,12 @@ impl Producer {
         interest: &mut Interest,
     ) -> Result<()> {
         let accumulator = self.accumulator();
-        let append = |draft: &Draft<'_>| accumulator.offer(draft, interest);
+        let append =
+            |draft: &Draft<'_>, interest: &mut Interest| accumulator.offer(draft, interest);
         let offer = if accumulator.interceptors().is_empty() {
-            record.serialize(accumulator.now_ms(), append)?
+            record.serialize(accumulator.now_ms(), |draft| append(draft, interest))?
         } else {
-            accumulator.interceptors().run(record, accumulator.now_ms(), append)?
+            accumulator.interceptors().run(record, accumulator.now_ms(), interest, append)?
         };
         match offer {
             Offer::Appended => {}

@@ -106,6 +106,7 @@ impl Sender {
         let in_a_hurry = news.flushing || news.closed || self.admission.is_blocked();
         while self.send_round(now, in_a_hurry).await {}
         self.look_up(now);
+        self.accumulator.meters.set_buffer(self.accumulator.pool.lent_bytes());
         if news.closed && self.accumulator.is_settled() {
             return None;
         }
@@ -191,6 +192,7 @@ impl Sender {
             settings,
             environment,
             self.identity,
+            &self.accumulator.meters,
         );
         let (slips, parcels) = filling.await;
         let Some(&(last_served, _)) = slips.last() else { return false };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batch::{Draft, Interest, Watch};
+use super::batch::{Draft, Interest};
 use super::delivery::Delivery;
 use super::scratch::HeaderList;
 use crate::error::{Error, ErrorKind, Result};
@@ -37,7 +37,7 @@ impl Waiter {
     /// Fails for a record that no wait could help.
     pub(super) fn new(
         draft: &Draft<'_>,
-        watch: Watch,
+        interest: Interest,
     ) -> Result<(Self, oneshot::Receiver<Admitted>)> {
         let Draft { topic, partition, timestamp, key, value, headers } = *draft;
         if !(1..=MAX_TOPIC_NAME_BYTES).contains(&topic.len()) {
@@ -61,10 +61,7 @@ impl Waiter {
             headers: headers.collect(),
         };
         let (reply, admitted) = oneshot::channel();
-        Ok((
-            Self { record, partition, interest: watch.into(), since: Instant::now(), reply },
-            admitted,
-        ))
+        Ok((Self { record, partition, interest, since: Instant::now(), reply }, admitted))
     }
 }
 

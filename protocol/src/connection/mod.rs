@@ -3,6 +3,7 @@
 
 mod driver;
 mod error;
+mod observer;
 mod versions;
 
 use std::ops::RangeInclusive;
@@ -16,10 +17,11 @@ use kafka_protocol::protocol::StrBytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::frame::{self, CodecError, Frame, FrameReader};
+use crate::frame::{self, CodecError, Frame, FrameReader, Payload};
 use crate::{Address, Api, Environment};
 use driver::{Driver, Exchange, Throttle};
 pub use error::{ConnectionError, Fault};
+pub use observer::Observer;
 pub use versions::ApiVersions;
 
 /// How a [`Connection`] introduces itself, and its limits.
@@ -37,6 +39,8 @@ pub struct Options {
     pub max_in_flight: usize,
     /// The longest response that is accepted.
     pub max_response_bytes: usize,
+    /// Who is told what each request cost.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl Default for Options {
@@ -48,6 +52,7 @@ impl Default for Options {
             max_idle: Duration::from_secs(9 * 60),
             max_in_flight: 64,
             max_response_bytes: 256 << 20,
+            observer: None,
         }
     }
 }
@@ -181,6 +186,7 @@ impl Connection {
         correlation_id: Option<i32>,
         hold: Duration,
     ) -> impl Future<Output = Result<Bytes, ConnectionError>> + Send + use<R> {
+        let (queued_at, size) = (Instant::now(), frame.as_ref().map_or(0, Frame::byte_len));
         let queued = frame.map_err(Fault::Unencodable).map(|frame| {
             let (reply, answer) = oneshot::channel();
             let timeout = self.0.options.request_timeout.saturating_add(hold);
@@ -191,18 +197,33 @@ impl Connection {
         let connection = self.clone();
         async move {
             let answer = queued.map_err(|fault| connection.failure::<R>(fault, false))?;
-            match answer.await {
+            let answer = match answer.await {
                 Ok(answer) => answer.map_err(|fault| connection.failure::<R>(fault, true)),
                 Err(_) => Err(connection.failure::<R>(Fault::Closed, false)),
-            }
+            };
+            connection.observe(|observer| match &answer {
+                Ok(frame) => observer.on_answer(R::API_KEY, queued_at.elapsed(), size, frame.len()),
+                Err(_) => observer.on_failure(R::API_KEY),
+            });
+            answer
         }
     }
 
     fn accept<R: Api>(&self, frame: Bytes, version: i16) -> Result<R::Response, ConnectionError> {
         let response = frame::decode_response(frame, version)
             .map_err(|error| self.failure::<R>(Fault::Malformed(error.to_string()), true))?;
-        self.0.throttle.extend(R::throttle(&response).min(self.0.options.request_timeout));
+        let pause = R::throttle(&response);
+        self.0.throttle.extend(pause.min(self.0.options.request_timeout));
+        if !pause.is_zero() {
+            self.observe(|observer| observer.on_throttle(R::API_KEY, pause));
+        }
         Ok(response)
+    }
+
+    fn observe(&self, tell: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = &self.0.options.observer {
+            tell(&**observer);
+        }
     }
 
     fn failure<R: Api>(&self, fault: Fault, sent: bool) -> ConnectionError {
