@@ -1,11 +1,17 @@
 //! Ctrl-C and SIGTERM. The first asks a command to stop, and a second ends the process.
 
+use std::future::poll_fn;
 use std::io;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::exit::{Outcome, tell};
+
+/// `timeout` signals the command and then its process group, so one request can arrive twice.
+const ECHO: Duration = Duration::from_millis(250);
 
 /// Starts to listen. A command that has not stopped `grace` after it was asked to is ended too.
 pub(crate) fn stop_request(grace: Duration) -> io::Result<CancellationToken> {
@@ -13,13 +19,20 @@ pub(crate) fn stop_request(grace: Duration) -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     let request = stop.clone();
     tokio::spawn(async move {
-        signals.next().await;
+        poll_fn(|cx| signals.poll(cx)).await;
         request.cancel();
-        let _ = tokio::time::timeout(grace, signals.next()).await;
+        let _ = tokio::time::timeout(grace, next_after_echo(|cx| signals.poll(cx))).await;
         tell("ended before it could stop cleanly");
         std::process::exit(Outcome::Failed as i32);
     });
     Ok(stop)
+}
+
+async fn next_after_echo(mut poll: impl FnMut(&mut Context<'_>) -> Poll<()>) {
+    let first = Instant::now();
+    while first.elapsed() < ECHO {
+        poll_fn(&mut poll).await;
+    }
 }
 
 #[cfg(unix)]
@@ -32,12 +45,9 @@ impl Signals {
         Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
     }
 
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let has_come = self.0.iter_mut().any(|signal| signal.poll_recv(cx).is_ready());
+        if has_come { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
@@ -50,7 +60,20 @@ impl Signals {
         tokio::signal::windows::ctrl_c().map(Self)
     }
 
-    async fn next(&mut self) {
-        self.0.recv().await;
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.poll_recv(cx).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn signal_on_the_heels_of_the_first_is_not_a_second_request() {
+        let gap = Duration::from_millis(200);
+        let (start, mut signals) = (Instant::now(), tokio::time::interval(gap));
+        next_after_echo(|cx| signals.poll_tick(cx).map(drop)).await;
+        assert_eq!(start.elapsed(), 2 * gap);
     }
 }
