@@ -1,4 +1,4 @@
-//! Asks before a command destroys anything.
+//! Asks before a command destroys data or moves a group's offsets.
 
 use std::io::{self, IsTerminal, Write};
 

@@ -67,8 +67,17 @@ fn group_goes_on_exactly_where_it_stopped() {
     assert_eq!(consume("--to 600"), numbers(3..600));
     assert_eq!(consume("--to end"), numbers(600..1000));
     assert_eq!(consume("--to end"), "");
-    assert_eq!(consume("--from -2 -n 1"), numbers(998..999));
+    assert_eq!(consume("--from -2 -n 1 --yes"), numbers(998..999));
     assert_eq!(committed(&kafka), 999);
+}
+
+#[test]
+fn start_that_moves_a_groups_offsets_needs_consent() {
+    let kafka = with_numbers(10);
+    kafka.run("consume t --group g --from 2 -n 1").code(0);
+    kafka.run("consume t --group g --from 3 -n 1").code(0);
+    kafka.run("consume t --group g --from end --to end").code(2).says("from 4 to 10 in t-0");
+    assert_eq!(committed(&kafka), 4);
 }
 
 #[test]

@@ -16,9 +16,10 @@ use printer::Printer;
 use reading::Reading;
 use window::Window;
 
+use crate::confirmation::Confirmation;
 use crate::exit::{Outcome, tell, usage};
 use crate::global::Global;
-use crate::position::{Extent, Position};
+use crate::position::{Extent, Offsets, Position};
 use crate::signals;
 
 /// Time for a last write, a commit and leaving the group.
@@ -46,6 +47,8 @@ pub(crate) struct Command {
     /// Stop after this many records
     #[arg(short = 'n', long)]
     count: Option<u64>,
+    #[command(flatten)]
+    confirmation: Confirmation,
 }
 
 impl Command {
@@ -94,12 +97,28 @@ impl Command {
         }
         let extent = Extent::read(admin, partitions).await?;
         if let Some(from) = &self.from {
-            window.start_at(from.resolve(admin, &extent).await?, &extent.ends);
+            let from = from.resolve(admin, &extent).await?;
+            self.confirm_move(admin, &from).await?;
+            window.start_at(from, &extent.ends);
         }
         if let Some(to) = &self.to {
             window.end_at(to.resolve(admin, &extent).await?);
         }
         Ok(window)
+    }
+
+    /// Starting elsewhere than a group has committed makes the group skip or repeat records.
+    async fn confirm_move(&self, admin: &Admin, from: &Offsets) -> anyhow::Result<()> {
+        let Some(group) = &self.group else { return Ok(()) };
+        let mut is_move = false;
+        for (partition, commit) in admin.committed_offsets(group).await? {
+            let old = commit.offset;
+            if let Some(new) = from.get(&partition).filter(|new| **new != old) {
+                tell(format_args!("this moves {group:?} from {old} to {new} in {partition}"));
+                is_move = true;
+            }
+        }
+        if is_move { self.confirmation.require() } else { Ok(()) }
     }
 }
 
