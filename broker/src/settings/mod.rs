@@ -30,6 +30,8 @@ macro_rules! settings {
             $($(#[$doc])* pub(crate) $field: $type,)*
             /// The text of each setting that was given, or none of it if the name is unknown.
             given: BTreeMap<String, String>,
+            /// Whether `log.dirs` was given by that name, which counts over `log.dir`.
+            has_log_dirs: bool,
             allow_unauthenticated: bool,
         }
 
@@ -38,6 +40,7 @@ macro_rules! settings {
                 Self {
                     $($field: $read($default).expect("a default is valid"),)*
                     given: BTreeMap::new(),
+                    has_log_dirs: false,
                     allow_unauthenticated: false,
                 }
             }
@@ -120,9 +123,10 @@ impl Settings {
     /// A name that this broker has no use for is accepted, so that a file written for Kafka works,
     /// and is listed by [`ignored`](Self::ignored).
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), InvalidSetting> {
+        self.has_log_dirs |= name.trim() == "log.dirs";
         let name = match name.trim() {
             "broker.id" => "node.id",
-            "log.dir" if !self.given.contains_key("log.dirs") => "log.dirs",
+            "log.dir" if !self.has_log_dirs => "log.dirs",
             name => name,
         };
         let value = value.trim();

@@ -99,3 +99,11 @@ fn single_node_file_for_kafka_is_accepted() {
 fn several_voters_are_refused() {
     assert!(with(&[("controller.quorum.voters", "1@a:1,2@b:1")]).check_voters().is_err());
 }
+
+#[test]
+fn later_log_dir_counts_over_an_earlier_one() {
+    let mut settings = Settings::default();
+    settings.set("log.dir", "first").unwrap();
+    settings.set("log.dir", "second").unwrap();
+    assert_eq!(settings.data_directory, PathBuf::from("second"));
+}
