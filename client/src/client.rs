@@ -6,11 +6,13 @@ use klamm_protocol::Environment;
 
 use crate::admin::Admin;
 use crate::cluster::Cluster;
+use crate::codec::Deserializer;
 use crate::config::{self, Scope, Settings, setters};
 use crate::consumer::ConsumerBuilder;
 use crate::error::{Error, ErrorKind, Result};
+use crate::processor::Processor;
 use crate::producer::ProducerBuilder;
-use crate::topic::wire_text;
+use crate::topic::{Topic, wire_text};
 
 /// A handle to a Kafka cluster. Clones are cheap, and share connections and metadata.
 #[derive(Debug, Clone)]
@@ -39,6 +41,15 @@ impl Client {
     /// Starts on a consumer.
     pub fn consumer(&self) -> ConsumerBuilder {
         ConsumerBuilder::new(&self.cluster)
+    }
+
+    /// Starts on a processor, which calls a handler for the records of `topic`, as a member of `group`.
+    pub fn processor<K, V>(&self, group: impl AsRef<str>, topic: &Topic<K, V>) -> Processor<K, V>
+    where
+        K: Deserializer + Clone,
+        V: Deserializer + Clone,
+    {
+        Processor::new(&self.cluster, group.as_ref(), topic.clone())
     }
 
     /// Starts on a producer.

@@ -11,9 +11,11 @@ pub mod consumer;
 mod error;
 mod group;
 pub mod lag;
+pub mod processor;
 pub mod producer;
 mod telemetry;
 mod topic;
+pub mod transaction;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;

@@ -34,7 +34,9 @@ async fn submit(producer: &Producer, topic: &Text, values: std::ops::Range<i64>)
 }
 
 /// Answers for every partition with `error`, in the broker's place.
-fn refuse(error: ResponseError) -> impl FnMut(&mut ProduceRequest) -> Reaction<ProduceRequest> {
+pub(crate) fn refuse(
+    error: ResponseError,
+) -> impl FnMut(&mut ProduceRequest) -> Reaction<ProduceRequest> {
     move |request| {
         let topics = request.topic_data.iter().map(|topic| {
             let partitions = topic.partition_data.iter().map(|partition| {

@@ -1,4 +1,4 @@
-//! Finds groups' coordinators, and remembers one for as long as it answers.
+//! Finds the coordinators of groups and transactions, and remembers one for as long as it answers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +16,19 @@ use crate::topic::wire_text;
 
 const FIRST_BATCHED_VERSION: i16 = 4;
 
-/// A cheap handle to the coordinator of one group, wherever it is.
+#[derive(Debug, Clone, Copy)]
+enum KeyKind {
+    Group = 0,
+    Transaction = 1,
+}
+
+/// A cheap handle to the coordinator of one group or transactional id, wherever it is.
 #[derive(Debug, Clone)]
 pub(crate) struct Coordinator {
     cluster: Cluster,
     connections: Connections,
-    group: Arc<str>,
+    kind: KeyKind,
+    key: Arc<str>,
     address: Arc<Mutex<Option<Address>>>,
 }
 
@@ -31,7 +38,8 @@ impl Coordinator {
         Self {
             cluster: cluster.clone(),
             connections: cluster.connections().clone(),
-            group: group.into(),
+            kind: KeyKind::Group,
+            key: group.into(),
             address: Arc::default(),
         }
     }
@@ -41,8 +49,14 @@ impl Coordinator {
         Self { connections: self.cluster.own_connections(2), ..self.clone() }
     }
 
-    pub(crate) fn group(&self) -> &str {
-        &self.group
+    pub(crate) fn of_transactions(cluster: &Cluster, transactional_id: &str) -> Self {
+        Self { kind: KeyKind::Transaction, ..Self::new(cluster, transactional_id) }
+            .on_own_connection()
+    }
+
+    /// The group or transactional id.
+    pub(crate) fn key(&self) -> &str {
+        &self.key
     }
 
     /// Makes one attempt at `ask`. If the coordinator has moved or gone, the next looks it up.
@@ -64,7 +78,7 @@ impl Coordinator {
         if let Some(address) = self.address.lock().clone() {
             return Ok(address);
         }
-        let found = self.cluster.find_coordinators(&[&self.group]).await?.pop();
+        let found = self.cluster.find_coordinators(self.kind, &[&self.key]).await?.pop();
         let (_, address) = found.unwrap_or_else(|| Err(not_named()))?;
         *self.address.lock() = Some(address.clone());
         Ok(address)
@@ -99,7 +113,7 @@ impl Cluster {
     {
         let locate = |groups: Vec<String>, _| async move {
             let groups: Vec<_> = groups.iter().map(String::as_str).collect();
-            let found = self.find_coordinators(&groups).await?.into_iter();
+            let found = self.find_coordinators(KeyKind::Group, &groups).await?.into_iter();
             Ok(found.map(|found| found.map(|(_, address)| (address, ()))).collect())
         };
         let ask = |connection, groups: Vec<(String, ())>| {
@@ -108,17 +122,18 @@ impl Cluster {
         self.ask_each(groups, limit, locate, ask).await
     }
 
-    /// Asks once where the coordinator of each of `groups` is, and answers in the same order.
-    pub(crate) async fn find_coordinators(
+    /// Asks once where the coordinator of each of `keys` is, and answers in the same order.
+    async fn find_coordinators(
         &self,
-        groups: &[&str],
+        kind: KeyKind,
+        keys: &[&str],
     ) -> Result<Vec<Result<(NodeId, Address)>>> {
         self.ask_any(|connection| async move {
             let version = connection.version::<FindCoordinatorRequest>(0..=i16::MAX)?;
             if version >= FIRST_BATCHED_VERSION {
-                find_together(&connection, version, groups).await
+                find_together(&connection, version, kind, keys).await
             } else {
-                try_join_all(groups.iter().map(|group| find_one(&connection, version, group))).await
+                try_join_all(keys.iter().map(|key| find_one(&connection, version, kind, key))).await
             }
         })
         .await
@@ -128,15 +143,17 @@ impl Cluster {
 async fn find_together(
     connection: &Connection,
     version: i16,
-    groups: &[&str],
+    kind: KeyKind,
+    keys: &[&str],
 ) -> Result<Vec<Result<(NodeId, Address)>>> {
-    let keys = groups.iter().map(|group| wire_text(group)).collect();
-    let request = FindCoordinatorRequest::default().with_coordinator_keys(keys);
+    let names = keys.iter().map(|key| wire_text(key)).collect();
+    let request =
+        FindCoordinatorRequest::default().with_key_type(kind as i8).with_coordinator_keys(names);
     let response = connection.call(&request, version).await?;
-    let by_group: BTreeMap<_, _> =
+    let by_key: BTreeMap<_, _> =
         response.coordinators.iter().map(|found| (found.key.as_str(), found)).collect();
-    let located = groups.iter().map(|group| {
-        let found = by_group.get(group).ok_or_else(not_named)?;
+    let located = keys.iter().map(|key| {
+        let found = by_key.get(key).ok_or_else(not_named)?;
         location(found.error_code, found.node_id.0, &found.host, found.port)
     });
     Ok(located.collect())
@@ -145,9 +162,11 @@ async fn find_together(
 async fn find_one(
     connection: &Connection,
     version: i16,
-    group: &str,
+    kind: KeyKind,
+    key: &str,
 ) -> Result<Result<(NodeId, Address)>> {
-    let request = FindCoordinatorRequest::default().with_key(wire_text(group));
+    let request =
+        FindCoordinatorRequest::default().with_key_type(kind as i8).with_key(wire_text(key));
     let found = connection.call(&request, version).await?;
     Ok(location(found.error_code, found.node_id.0, &found.host, found.port))
 }

@@ -109,6 +109,8 @@ pub(crate) struct ProducerSettings {
     pub(crate) retries: u32,
     pub(crate) max_in_flight: usize,
     pub(crate) auto_create_topics: bool,
+    pub(crate) transactional_id: Option<String>,
+    pub(crate) transaction_timeout: Duration,
 }
 
 impl Default for ProducerSettings {
@@ -127,6 +129,8 @@ impl Default for ProducerSettings {
             retries: u32::MAX,
             max_in_flight: IDEMPOTENT_WINDOW,
             auto_create_topics: true,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -144,6 +148,14 @@ impl ProducerSettings {
         if self.is_idempotent() {
             require(self.acks == Acks::All, "enable.idempotence needs acks=all")?;
             require(self.retries > 0, "enable.idempotence needs retries above 0")?;
+        }
+        if let Some(id) = &self.transactional_id {
+            require(!id.is_empty(), "transactional.id must not be empty")?;
+            require(
+                self.is_idempotent(),
+                "transactional.id needs idempotence, acks=all and retries",
+            )?;
+            require_waits(&[("transaction.timeout.ms", self.transaction_timeout)])?;
         }
         require(self.max_in_flight > 0, "max.in.flight.requests.per.connection must not be 0")?;
         require(self.buffer_memory >= 1024, "buffer.memory must be at least 1024")?;
@@ -229,6 +241,8 @@ pub(crate) struct ConsumerSettings {
     pub(crate) fetch_buffer_bytes: Option<usize>,
     pub(crate) max_inflated_batch_bytes: usize,
     pub(crate) exclude_internal_topics: bool,
+    /// Copies each batch out of its response, for a reader that may keep a few records for long.
+    pub(crate) detaches_batches: bool,
 }
 
 impl Default for ConsumerSettings {
@@ -258,6 +272,7 @@ impl Default for ConsumerSettings {
             fetch_buffer_bytes: None,
             max_inflated_batch_bytes: 256 << 20,
             exclude_internal_topics: true,
+            detaches_batches: false,
         }
     }
 }

@@ -72,6 +72,8 @@ const PROPERTIES: &[Property] = properties! {
         "max.request.size": number::<usize> => producer.max_request_size,
         "partitioner": partitioner => producer.partitioner,
         "retries": number::<u32> => producer.retries,
+        "transaction.timeout.ms": milliseconds => producer.transaction_timeout,
+        "transactional.id": string => producer.transactional_id,
     }
     Consumer {
         "auto.commit.interval.ms": milliseconds => consumer.auto_commit_interval,

@@ -367,9 +367,9 @@ impl Assignment {
         self.hold.as_ref().is_some_and(|hold| hold.is_withdrawn)
     }
 
-    /// Whether the partition of the handle's run has been taken away under it.
-    pub(super) fn is_hold_lost(&self) -> bool {
-        self.hold.as_ref().is_some_and(|hold| hold.is_lost)
+    /// The partition of the handle's run, if it has been taken away under it.
+    pub(super) fn lost_hold(&self) -> Option<&TopicPartition> {
+        self.hold.as_ref().filter(|hold| hold.is_lost).map(|hold| &hold.partition)
     }
 
     /// Ends the hold on `run`, of which `delivered` records were handed out.

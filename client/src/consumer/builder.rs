@@ -10,6 +10,7 @@ use super::fetcher::Fetcher;
 use super::health::Health;
 use super::interceptor::{ConsumerInterceptor, Interceptors};
 use super::member::Member;
+use super::notices::{Notices, Notifier};
 use super::reader::Reader;
 use super::rebalance::RebalanceListener;
 use super::shared::Shared;
@@ -17,7 +18,7 @@ use super::{Consumer, sampler};
 use crate::assignor::{self, Assignor};
 use crate::cluster::Cluster;
 use crate::config::{
-    AssignorName, GroupProtocol, Isolation, OffsetReset, Scope, Settings, setters,
+    AssignorName, ConsumerSettings, GroupProtocol, Isolation, OffsetReset, Scope, Settings, setters,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Requests;
@@ -231,6 +232,27 @@ impl ConsumerBuilder {
             None => {}
         }
         Ok(consumer)
+    }
+
+    /// Suits it to a processor, which keeps records, bounds them itself, and pauses partitions.
+    pub(crate) fn for_processor(mut self) -> Self {
+        let settings = &mut self.settings.consumer;
+        (settings.detaches_batches, settings.max_unfinished_records) = (true, i32::MAX as usize);
+        // A partition that is resumed has to wait for the fetch in flight.
+        if settings.fetch_max_wait == ConsumerSettings::default().fetch_max_wait {
+            settings.fetch_max_wait = Duration::from_millis(100);
+        }
+        self
+    }
+
+    pub(crate) fn subscribes_to(&self, topic: &str) -> bool {
+        self.topics.iter().any(|subscribed| subscribed == topic)
+    }
+
+    /// Builds a consumer whose rebalances wait for the caller's loop.
+    pub(crate) async fn build_with_notices(mut self) -> Result<(Consumer, Notices)> {
+        let (notifier, notices) = Notifier::around(self.listener.take());
+        Ok((self.listener(notifier).build().await?, notices))
     }
 
     fn check(&self) -> Result<()> {

@@ -149,6 +149,9 @@ impl Chunk {
         } else if !is_aborted && header.record_count > 0 && header.next_offset() > self.next_offset
         {
             let body = match header.attributes.compression()? {
+                Compression::None if settings.detaches_batches => {
+                    Bytes::copy_from_slice(batch.body())
+                }
                 Compression::None => self.rest.slice_ref(batch.body()),
                 codec => {
                     let mut body = Vec::with_capacity(

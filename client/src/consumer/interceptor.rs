@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use klamm_protocol::records::{Record, RecordCursor};
+use klamm_protocol::records::Record;
 
 use super::record::RecordRef;
 use super::run::{Entry, Run, RunBatch};
@@ -87,14 +87,9 @@ fn replace(
     value: Option<&[u8]>,
 ) -> Entry {
     let RunBatch { header, body } = &batches[entry.batch];
-    let mut changed = Vec::new();
-    Record { key, value, ..entry.span.resolve(body) }.encode(&mut changed);
-    let span = RecordCursor::new(1)
-        .next(&changed)
-        .ok()
-        .flatten()
-        .expect("a record reads as it was written");
-    batches.push(RunBatch { header: *header, body: changed.into() });
+    let (batch, span) =
+        RunBatch::of_one(*header, Record { key, value, ..entry.span.resolve(body) });
+    batches.push(batch);
     Entry { span, batch: batches.len() - 1 }
 }
 

@@ -274,7 +274,10 @@ impl Member {
 
     fn send_commit(&mut self, now: Instant) {
         let seat = self.membership.seat_for_commit().cloned();
-        let offsets = self.shared.update(|state| state.commits.poll(now, seat.is_some()));
+        let offsets = self.shared.update(|state| {
+            state.seat.clone_from(&seat);
+            state.commits.poll(now, seat.is_some())
+        });
         if let (Some(requests), Some(seat), Some(offsets)) = (self.requests.clone(), seat, offsets)
         {
             self.pending.push(Box::pin(async move {

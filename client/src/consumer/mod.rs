@@ -10,6 +10,7 @@ mod health;
 mod interceptor;
 mod ledger;
 mod member;
+mod notices;
 mod observation;
 mod partition;
 mod plan;
@@ -28,22 +29,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use builder::ConsumerBuilder;
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
 pub use health::{Health, HealthSnapshot, PartitionHealth, Status};
 pub use interceptor::{ConsumerInterceptor, Verdict};
 use member::Command;
+pub(crate) use notices::{Notice, Notices};
 pub use position::Position;
 use reader::{Reader, Wanted};
 pub use rebalance::{Rebalance, RebalanceListener};
+pub(crate) use record::record_methods;
 pub use record::{RawRecord, RecordRef, Records};
 use shared::{Shared, closed};
 use subscription::Subscription;
 use tokio::sync::{mpsc, oneshot};
 pub use typed::{DecodeError, Record};
 
-use crate::cluster::CommittedOffset;
+use crate::cluster::{CommittedOffset, Coordinator};
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::Origin;
+use crate::group::{Offsets, Origin, Seat};
 use crate::topic::TopicPartition;
 
 /// Reads records from the topics that it subscribes to, or the partitions that it is assigned.
@@ -93,9 +96,40 @@ impl Consumer {
     /// [`done`](RawRecord::done).
     #[inline]
     pub async fn recv_owned(&mut self) -> Result<RawRecord> {
-        self.reader.advance(Wanted::Records).await?;
-        let (run, index) = self.reader.give();
-        Ok(RecordRef::new(run, index).to_raw())
+        self.reader.advance(Wanted::Records).await.map(|()| self.reader.give())
+    }
+
+    /// Like [`recv_owned`](Self::recv_owned), but only if a record has been fetched already.
+    #[inline]
+    pub fn try_recv_owned(&mut self) -> Result<Option<RawRecord>> {
+        let advanced = self.reader.advance(Wanted::Fetched).now_or_never().transpose()?;
+        Ok(advanced.map(|()| self.reader.give()))
+    }
+
+    /// Takes no records, yet stays in the group and holds up no revocation, until it is dropped.
+    /// It is for a caller that has only owned records.
+    pub(crate) async fn rest(&mut self) -> std::convert::Infallible {
+        self.reader.rest();
+        let _waiting = self.shared.pulse.waiting();
+        std::future::pending().await
+    }
+
+    /// The group's coordinator and the seat from which a transaction may commit `offsets`.
+    pub(crate) async fn seat_to_commit(&self, offsets: &Offsets) -> Result<(Coordinator, Seat)> {
+        if self.shared.settings.auto_commit {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                "a consumer whose offsets go in transactions needs automatic commits off",
+            ));
+        }
+        let coordinator = self.shared.coordinator()?.clone();
+        Ok((
+            coordinator,
+            self.shared
+                .cluster
+                .retry(|| async { self.shared.lock().seat_to_commit(offsets) })
+                .await?,
+        ))
     }
 
     /// The records of [`recv_owned`](Self::recv_owned), as a stream that never ends.

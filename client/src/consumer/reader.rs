@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::assignment::{Next, Ticket};
 use super::decoder::Chunk;
+use super::record::{RawRecord, RecordRef};
 use super::run::Run;
 use super::shared::{Shared, State};
 use crate::error::{Error, ErrorKind, Result, contain_panic};
@@ -36,6 +37,8 @@ pub(super) enum Wanted {
     Records,
     /// A position that is set or moved, even without records.
     Progress,
+    /// Records that are there already. Its future never yields, and is pending if there are none.
+    Fetched,
 }
 
 impl Reader {
@@ -64,10 +67,10 @@ impl Reader {
 
     /// Hands out the next record for good: only the program can finish it.
     #[inline]
-    pub(super) fn give(&mut self) -> (&Arc<Run>, usize) {
+    pub(super) fn give(&mut self) -> RawRecord {
         let index = self.lent.end;
         self.lent = index + 1..index + 1;
-        (&self.run, index)
+        RecordRef::new(&self.run, index).to_raw()
     }
 
     #[inline]
@@ -83,14 +86,19 @@ impl Reader {
         self.shared.queue_commit(origin, |assignment| Ok(assignment.finished(|_, _| true)))?;
 
         // Only now may a revocation go ahead, and it need not wait for the next call for records.
+        self.rest();
+        if had_lent && self.shared.lock().assignment.lost_hold().is_some() {
+            return Err(Error::not_assigned(&self.run.partition).context("cannot commit offsets"));
+        }
+        Ok(())
+    }
+
+    /// Lets a revocation go ahead without waiting for the next call. Nothing may be lent.
+    pub(super) fn rest(&mut self) {
         let mut state = self.shared.lock();
         state.assignment.set_hold_idle(true);
         self.shared.attention.store(true, Ordering::Relaxed);
         self.shared.released.notify_waiters();
-        if had_lent && state.assignment.is_hold_lost() {
-            return Err(Error::not_assigned(&self.run.partition).context("cannot commit offsets"));
-        }
-        Ok(())
     }
 
     /// Lets go of the run without finishing what was lent.
@@ -128,7 +136,7 @@ impl Reader {
         }
         loop {
             // A program that always has records waiting would otherwise keep the tasks off this thread.
-            if std::mem::take(&mut self.owes_yield) {
+            if wanted != Wanted::Fetched && std::mem::take(&mut self.owes_yield) {
                 tokio::task::yield_now().await;
             }
             let next = {
@@ -179,10 +187,11 @@ impl Reader {
             })
         })?;
 
-        self.owes_yield = chunk.is_exhausted();
+        let is_exhausted = chunk.is_exhausted();
+        self.owes_yield |= is_exhausted;
         let mut state = shared.lock();
         let is_wanted = state.assignment.on_decoded(ticket, chunk, &run);
-        if (self.owes_yield || !is_wanted) && state.is_fetcher_starved {
+        if (is_exhausted || !is_wanted) && state.is_fetcher_starved {
             shared.fetcher.notify_one();
         }
         drop(state);

@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_protocol::records::{Attributes, Headers, RecordSpan};
+use klamm_protocol::records::{Attributes, BatchHeader, Header, Headers, Record, RecordSpan};
 
-use super::run::{Run, RunBatch};
+use super::run::{Entry, Receipts, Run, RunBatch};
+use crate::cluster::CommittedOffset;
 use crate::topic::{Topic, TopicPartition};
 
 /// A record that the consumer lends. It counts as finished when the program asks for more
@@ -99,6 +100,11 @@ impl<'a> RecordRef<'a> {
         crate::telemetry::spans::process(self.topic_partition(), self.offset(), self.headers())
     }
 
+    /// What to commit once this record and all before it are handled.
+    pub fn offset_to_commit(&self) -> CommittedOffset {
+        CommittedOffset { leader_epoch: self.run.leader_epoch, ..(self.offset() + 1).into() }
+    }
+
     /// The same record, to keep. It shares the memory of the fetch that brought it, and is
     /// finished when the lent one is.
     #[inline]
@@ -154,7 +160,7 @@ macro_rules! record_methods {
     };
 }
 
-pub(super) use record_methods;
+pub(crate) use record_methods;
 
 /// An owned record that is not decoded. It shares the memory of the fetch that brought it.
 #[derive(Clone)]
@@ -177,6 +183,30 @@ impl RawRecord {
     }
 
     record_methods!();
+
+    /// A record with no key or value that no broker gave.
+    pub(crate) fn made_up<'h>(
+        partition: TopicPartition,
+        offset: i64,
+        timestamp: i64,
+        headers: impl IntoIterator<Item = Header<'h>>,
+    ) -> Self {
+        let mut encoded = Vec::new();
+        let count = headers.into_iter().map(|header| header.encode(&mut encoded)).count();
+        let header =
+            BatchHeader { base_offset: offset, base_timestamp: timestamp, ..BatchHeader::EMPTY };
+        let (batch, span) = RunBatch::of_one(
+            header,
+            Record { headers: Headers::new(count as u32, &encoded), ..Record::default() },
+        );
+        let run = Run {
+            batches: vec![batch],
+            entries: vec![Entry { span, batch: 0 }],
+            receipts: Receipts::from_iter([offset]),
+            ..Run::empty(partition, offset)
+        };
+        Self { run: Arc::new(run), index: 0 }
+    }
 
     /// All that there is to know of it.
     #[inline]

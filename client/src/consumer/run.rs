@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use bytes::Bytes;
-use klamm_protocol::records::{BatchHeader, RecordSpan};
+use klamm_protocol::records::{BatchHeader, Record, RecordCursor, RecordSpan};
 
 use crate::topic::TopicPartition;
 
@@ -41,6 +41,20 @@ impl Run {
 pub(super) struct RunBatch {
     pub(super) header: BatchHeader,
     pub(super) body: Bytes,
+}
+
+impl RunBatch {
+    /// A batch for `record` alone, and where it lies in that.
+    pub(super) fn of_one(header: BatchHeader, record: Record<'_>) -> (Self, RecordSpan) {
+        let mut body = Vec::new();
+        record.encode(&mut body);
+        let span = RecordCursor::new(1)
+            .next(&body)
+            .ok()
+            .flatten()
+            .expect("a record reads as it was written");
+        (Self { header, body: body.into() }, span)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -17,7 +17,7 @@ use super::run::Run;
 use crate::cluster::{Cluster, CommittedOffsets, Coordinator, TopicResults, fetch_committed};
 use crate::config::ConsumerSettings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::{CommitQueue, Offsets, Origin};
+use crate::group::{CommitQueue, Offsets, Origin, Seat};
 use crate::telemetry::ConsumerMeters;
 use crate::telemetry::spans::Tracer;
 use crate::topic::TopicPartition;
@@ -52,6 +52,8 @@ pub(super) struct State {
     fenced: Option<Error>,
     pub(super) is_fetcher_starved: bool,
     pub(super) standing: Standing,
+    /// What commits are made from, or `None` while they must wait.
+    pub(super) seat: Option<Seat>,
     /// Since when each topic has been missing, or `None` once that has been reported.
     missing_topics: BTreeMap<Arc<str>, Option<Instant>>,
     topic_grace: Duration,
@@ -82,6 +84,7 @@ impl Shared {
             fenced: None,
             is_fetcher_starved: false,
             standing: Standing::default(),
+            seat: None,
             missing_topics: BTreeMap::new(),
             topic_grace: cluster.settings().cluster.topic_grace,
         };
@@ -230,7 +233,7 @@ impl Shared {
         partitions: &[TopicPartition],
     ) -> Result<CommittedOffsets> {
         let coordinator = self.coordinator()?;
-        let group = coordinator.group();
+        let group = coordinator.key();
         let offsets = coordinator.ask(|connection| async move {
             fetch_committed(&connection, &[group], Some(partitions))
                 .await?
@@ -255,6 +258,17 @@ impl Shared {
 impl State {
     pub(super) fn take_failure(&mut self) -> Result<()> {
         self.fenced.clone().or(self.failure.take()).map_or(Ok(()), Err)
+    }
+
+    pub(super) fn seat_to_commit(&self, offsets: &Offsets) -> Result<Seat> {
+        self.assignment.require(offsets.keys())?;
+        // The partition may be back, and another member may have read it meanwhile.
+        if let Some(lost) =
+            offsets.keys().find(|partition| self.assignment.lost_hold() == Some(partition))
+        {
+            return Err(Error::not_assigned(lost));
+        }
+        self.seat.clone().ok_or_else(|| Error::new(ErrorKind::TimedOut, "the group is rebalancing"))
     }
 
     /// Reports, once, each topic that can't be read or that has been missing for a while.

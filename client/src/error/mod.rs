@@ -12,6 +12,8 @@ use klamm_protocol::connection::{ConnectionError, Fault};
 
 use crate::topic::TopicPartition;
 
+const PERHAPS_STORED: &str = "; it may have been stored";
+
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -56,14 +58,19 @@ pub enum ErrorKind {
     UnknownTopic,
     /// The partition is not, or is no longer, assigned to this consumer.
     NotAssigned,
-    /// Another instance has taken this one's identity, so it has stopped for good.
-    Fenced,
     /// A partition has no usable offset, and the consumer is set not to choose one.
     NoOffset,
     /// Records were removed before the consumer read them. It carries on after them.
     RecordsLost,
     /// Stored records are damaged or beyond a limit. The consumer stays before them.
     CorruptRecords,
+    /// The transaction has been aborted, or can only be. If the error is retriable, so is its work.
+    Aborted,
+    /// Another instance has taken over this one's transactional id or group instance id, or its
+    /// transaction has timed out. It can do nothing more.
+    Fenced,
+    /// A processor's handler failed, and the record could neither be retried nor set aside.
+    Handler,
     /// A broker could not be reached, or its answer could not be read.
     Connection,
     /// The time allowed ran out.
@@ -90,7 +97,8 @@ impl Error {
         self.0.retriable && !self.0.may_be_stored
     }
 
-    /// Whether a record whose send failed may be in the log all the same.
+    /// Whether a record whose send failed may be in the log all the same, or a transaction whose
+    /// commit failed may be committed.
     pub fn may_be_stored(&self) -> bool {
         self.0.may_be_stored
     }
@@ -132,6 +140,7 @@ impl Error {
             ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge => {
                 ErrorKind::RecordTooLarge
             }
+            ResponseError::ProducerFenced => ErrorKind::Fenced,
             _ => ErrorKind::Refused,
         };
         let code = ErrorCode::of(error);
@@ -141,7 +150,8 @@ impl Error {
         };
         Self::new(kind, message).edit(|inner| {
             inner.code = Some(code);
-            inner.retriable = error.is_retriable();
+            inner.retriable =
+                error.is_retriable() || error == ResponseError::ConcurrentTransactions;
         })
     }
 
@@ -202,10 +212,19 @@ impl Error {
         self.edit(|inner| inner.retriable = retriable)
     }
 
+    /// Makes this failure the reason for an abort, after which nothing counts as stored.
+    pub(crate) fn aborting(self, is_worth_repeating: bool) -> Self {
+        self.context("the transaction is aborted").edit(|inner| {
+            (inner.kind, inner.retriable, inner.may_be_stored) =
+                (ErrorKind::Aborted, is_worth_repeating, false);
+            inner.message = inner.message.replace(PERHAPS_STORED, "");
+        })
+    }
+
     pub(crate) fn perhaps_stored(self) -> Self {
         self.edit(|inner| {
             inner.may_be_stored = true;
-            inner.message.push_str("; it may have been stored");
+            inner.message.push_str(PERHAPS_STORED);
         })
     }
 

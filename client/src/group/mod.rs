@@ -13,4 +13,4 @@ pub(crate) use classic::ClassicMembership;
 pub(crate) use commits::{CommitQueue, Offsets, Origin};
 pub(crate) use consumer::ConsumerMembership;
 pub(crate) use membership::{Action, Answer, Handover, Membership, PartitionCounts, Seat};
-pub(crate) use request::Requests;
+pub(crate) use request::{Requests, commit_failure};

@@ -1,21 +1,21 @@
-//! What callers and the sender share: each partition's batches, and the sender's inbox.
+//! What callers and the sender share: each partition's batches, and the way into them.
 //!
 //! A record takes only its own partition's lock. The inbox and the pool are locked once a batch,
 //! and always after a partition.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use klamm_protocol::Environment;
 use klamm_protocol::records::BatchHeader;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::batch::{Audience, Draft, Interest, OpenBatch, Watch, Watcher};
 use super::buffer_pool::BufferPool;
-use super::delivery::{Acknowledgement, Completion, Delivery, Settlement, UnseenFailures, closed};
+use super::delivery::{Acknowledgement, Completion, Delivery, Settlement, UnseenFailures};
+use super::gate::Pass;
+use super::inbox::Inbox;
 use super::interceptor::Interceptors;
 use super::partitioner::Partitioner;
 use super::queue::{Queue, QueueState, Room};
@@ -32,39 +32,12 @@ pub(super) struct Accumulator {
     pub(super) topics: TopicTable,
     pub(super) pool: Arc<BufferPool>,
     pub(super) meters: ProducerMeters,
-    /// Wakes the sender.
-    pub(super) sender: Arc<Notify>,
-    /// How many records stand in line for the buffer. While any do, new ones join the line.
-    pub(super) in_line: AtomicUsize,
+    pub(super) inbox: Inbox,
     environment: Environment,
     partitioner: Arc<dyn Partitioner>,
     interceptors: Interceptors,
     unseen: Arc<UnseenFailures>,
     max_record_size: usize,
-    closed: AtomicBool,
-    inbox: Mutex<Inbox>,
-}
-
-#[derive(Debug, Default)]
-struct Inbox {
-    news: News,
-    next_serial: u64,
-    /// For each unsettled batch by serial, how many of its pieces are unsettled.
-    unsettled: BTreeMap<u64, usize>,
-    /// Each waits for the batches before a serial.
-    flushes: VecDeque<(u64, oneshot::Sender<()>)>,
-    /// When the sender will look again without being woken.
-    sender_wakes_at: Option<Instant>,
-}
-
-/// What has happened since the sender last looked.
-#[derive(Debug, Default)]
-pub(super) struct News {
-    /// The lanes of queues in which a batch was opened.
-    pub(super) lanes: Vec<usize>,
-    pub(super) waiters: Vec<Waiter>,
-    pub(super) flushing: bool,
-    pub(super) closed: bool,
 }
 
 pub(super) enum Offer {
@@ -93,19 +66,17 @@ impl Accumulator {
         interceptors: Interceptors,
         meters: ProducerMeters,
     ) -> Self {
-        let sender = Arc::new(Notify::new());
+        let inbox = Inbox::default();
         Self {
             topics: TopicTable::default(),
-            pool: BufferPool::new(settings.buffer_memory, sender.clone()),
+            pool: BufferPool::new(settings.buffer_memory, inbox.sender.clone()),
             max_record_size: settings
                 .max_request_size
                 .min(settings.buffer_memory)
                 .saturating_sub(BatchHeader::SIZE),
-            sender,
-            in_line: AtomicUsize::new(0),
+
             unseen: Arc::default(),
-            closed: AtomicBool::new(false),
-            inbox: Mutex::default(),
+            inbox,
             settings,
             environment,
             partitioner,
@@ -142,10 +113,11 @@ impl Accumulator {
         }
         let mut partition = draft.partition;
         // The table is read first: records that waited for a topic are in line before it shows there.
-        let placement = self.topics.read(|topics| match self.in_line.load(Ordering::Acquire) {
-            0 => self.append(topics, draft, &mut partition, interest),
-            _ => Ok(Placement::LacksMemory),
-        });
+        let placement =
+            self.topics.read(|topics| match self.inbox.in_line.load(Ordering::Acquire) {
+                0 => self.append(topics, draft, &mut partition, interest),
+                _ => Ok(Placement::LacksMemory),
+            });
         match placement? {
             Placement::Appended => Ok(Offer::Appended),
             Placement::AppendedAfterFullBatch => Ok(Offer::AppendedAfterFullBatch),
@@ -165,9 +137,6 @@ impl Accumulator {
         partition: &mut Option<i32>,
         interest: &mut Interest,
     ) -> Result<Placement> {
-        if self.closed.load(Ordering::Relaxed) {
-            return Err(closed());
-        }
         let Some(topic) = topics.get(draft.topic) else {
             return Ok(Placement::LacksMetadata);
         };
@@ -184,6 +153,8 @@ impl Accumulator {
                 return Ok(Placement::LacksMetadata);
             };
             let mut state = queue.state.lock();
+            // Under the lock, so that no record slips into a batch of a later transaction.
+            self.inbox.admit(interest.pass)?;
             let batch = match state.make_room(size, &self.pool) {
                 Room::In(batch) => batch,
                 room => {
@@ -191,14 +162,15 @@ impl Accumulator {
                         placement = Placement::AppendedAfterFullBatch;
                         // With an earlier one still waiting, the sender is held up by something else.
                         if state.full_batches() == 1 {
-                            self.sender.notify_one();
+                            self.inbox.sender.notify_one();
                         }
                     }
                     if std::mem::take(&mut may_move_on) {
                         place = topic.partitions.next_in_turn();
                         continue;
                     }
-                    let Some(batch) = self.open(queue.lane, &mut state, size)? else {
+                    let Some(batch) = self.open(queue.lane, &mut state, size, interest.pass)?
+                    else {
                         return Ok(Placement::LacksMemory);
                     };
                     batch
@@ -216,7 +188,7 @@ impl Accumulator {
         if matches!(interest.watch, Watch::Delivery) {
             let completion = audience
                 .completion
-                .get_or_insert_with(|| Completion::new(&self.unseen, &self.sender));
+                .get_or_insert_with(|| Completion::new(&self.unseen, &self.inbox.sender));
             interest.delivery = Some(Delivery::new(completion, index, timestamp));
         }
         let Interest { watch, span, .. } = interest.take();
@@ -229,34 +201,18 @@ impl Accumulator {
         lane: usize,
         queue: &'a mut QueueState,
         size: usize,
+        pass: Pass,
     ) -> Result<Option<&'a mut OpenBatch>> {
         let Some(buffer) = self.pool.take(queue.next_buffer_size(size)) else { return Ok(None) };
         let now = Instant::now();
-        let mut inbox = self.inbox.lock();
-        if inbox.news.closed {
-            return Err(closed());
-        }
-        let serial = inbox.next_serial;
-        inbox.next_serial += 1;
-        inbox.unsettled.insert(serial, 1);
-        inbox.news.lanes.push(lane);
-        let ripe_at = now + self.settings.linger_or_default();
-        if inbox.sender_wakes_at.is_none_or(|wakes_at| ripe_at < wakes_at) {
-            self.sender.notify_one();
-        }
+        let serial = self.inbox.open_batch(pass, lane, now + self.settings.linger_or_default())?;
         Ok(Some(queue.open(OpenBatch::new(buffer, serial, now))))
     }
 
     #[cold]
     fn join_line(&self, draft: &Draft<'_>, interest: Interest) -> Result<Offer> {
         let (waiter, admitted) = Waiter::new(draft, interest)?;
-        let mut inbox = self.inbox.lock();
-        if inbox.news.closed {
-            return Err(closed());
-        }
-        self.in_line.fetch_add(1, Ordering::AcqRel);
-        inbox.news.waiters.push(waiter);
-        self.sender.notify_one();
+        self.inbox.add_waiter(waiter)?;
         Ok(Offer::Waiting(admitted))
     }
 
@@ -278,45 +234,8 @@ impl Accumulator {
     }
 
     pub(super) async fn flush(&self) -> Result<()> {
-        let (done, flushed) = oneshot::channel();
-        {
-            let mut inbox = self.inbox.lock();
-            let serial = inbox.next_serial;
-            inbox.flushes.retain(|(_, waiter)| !waiter.is_closed());
-            inbox.flushes.push_back((serial, done));
-            inbox.end_flushes();
-        }
-        self.sender.notify_one();
-        let _ = flushed.await;
+        self.inbox.flush().await;
         self.unseen.take()
-    }
-
-    pub(super) fn close(&self) {
-        self.closed.store(true, Ordering::Relaxed);
-        self.inbox.lock().news.closed = true;
-        self.sender.notify_one();
-    }
-
-    pub(super) fn take_news(&self) -> News {
-        let mut inbox = self.inbox.lock();
-        inbox.sender_wakes_at = None;
-        let (flushing, closed) = (!inbox.flushes.is_empty(), inbox.news.closed);
-        let news = std::mem::replace(&mut inbox.news, News { closed, ..News::default() });
-        News { flushing, ..news }
-    }
-
-    /// Spares the sender a wake-up for each batch that will not be ripe before `wakes_at`.
-    pub(super) fn sender_sleeps_until(&self, wakes_at: Instant) {
-        self.inbox.lock().sender_wakes_at = Some(wakes_at);
-    }
-
-    pub(super) fn is_settled(&self) -> bool {
-        self.inbox.lock().unsettled.is_empty()
-    }
-
-    /// Counts one more piece of a batch, for flushes to wait for.
-    pub(super) fn count_piece(&self, serial: u64) {
-        *self.inbox.lock().unsettled.entry(serial).or_default() += 1;
     }
 
     /// Tells everyone concerned the outcome of a batch of `record_count` records.
@@ -344,21 +263,6 @@ impl Accumulator {
             self.meters.on_failed(error, settlement.records.len());
             self.unseen.add(error, untold);
         }
-
-        let mut inbox = self.inbox.lock();
-        match inbox.unsettled.get_mut(&serial) {
-            Some(pieces) if *pieces > 1 => *pieces -= 1,
-            _ => drop(inbox.unsettled.remove(&serial)),
-        }
-        inbox.end_flushes();
-    }
-}
-
-impl Inbox {
-    fn end_flushes(&mut self) {
-        let oldest = self.unsettled.first_key_value().map_or(u64::MAX, |(serial, _)| *serial);
-        while let Some((_, done)) = self.flushes.pop_front_if(|(before, _)| *before <= oldest) {
-            let _ = done.send(());
-        }
+        self.inbox.settle(serial, settlement.outcome.err());
     }
 }

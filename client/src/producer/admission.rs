@@ -66,7 +66,7 @@ impl Admission {
                 Ok(Placement::LacksMemory) => self.refuse(waiter, self.buffer_full()),
                 Err(error) => self.refuse(waiter, error),
             }
-            self.accumulator.in_line.fetch_sub(1, Ordering::AcqRel);
+            self.accumulator.inbox.in_line.fetch_sub(1, Ordering::AcqRel);
         }
         self.aside.len() > topics_before
     }
@@ -79,7 +79,7 @@ impl Admission {
         }
         let in_line = self.line.len();
         self.line.retain(|waiter| !waiter.reply.is_closed());
-        self.accumulator.in_line.fetch_sub(in_line - self.line.len(), Ordering::AcqRel);
+        self.accumulator.inbox.in_line.fetch_sub(in_line - self.line.len(), Ordering::AcqRel);
         self.aside
             .values_mut()
             .for_each(|waiters| waiters.retain(|waiter| !waiter.reply.is_closed()));
@@ -107,7 +107,7 @@ impl Admission {
     ) {
         let exists = |waiter: &Waiter| waiter.partition.is_none_or(|p| (p as usize) < partitions);
         let found = self.take_aside(topic, exists);
-        self.accumulator.in_line.fetch_add(found.len(), Ordering::AcqRel);
+        self.accumulator.inbox.in_line.fetch_add(found.len(), Ordering::AcqRel);
         found.into_iter().rev().for_each(|waiter| self.line.push_front(waiter));
 
         for waiter in self.take_aside(topic, |waiter| Some(waiter.since) <= patience_ends) {

@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use klamm_protocol::records::{BatchError, BatchHeader, Compression, Headers, Record, Records};
+use klamm_protocol::records::{
+    Attributes, BatchError, BatchHeader, Compression, Headers, Record, Records,
+};
 use tokio::time::Instant;
 
 use super::buffer_pool::Buffer;
 use super::delivery::{Completion, Delivery, Settlement, Stored};
+use super::gate::Pass;
 use super::sequence::{Sequenced, Stamp};
 use crate::error::{Result, contain_panic};
 use crate::telemetry::spans::SendSpan;
@@ -67,6 +70,8 @@ pub(super) struct Interest {
     pub(super) watch: Watch,
     pub(super) span: SendSpan,
     pub(super) delivery: Option<Delivery>,
+    /// The transaction that the record belongs to.
+    pub(super) pass: Pass,
 }
 
 impl Interest {
@@ -74,14 +79,19 @@ impl Interest {
     #[inline]
     pub(super) fn take(&mut self) -> Self {
         let watch = std::mem::replace(&mut self.watch, Watch::Nobody);
-        Self { watch, span: std::mem::take(&mut self.span), delivery: None }
+        Self { watch, span: std::mem::take(&mut self.span), delivery: None, pass: self.pass }
+    }
+
+    #[inline]
+    pub(super) fn into_delivery(self) -> Delivery {
+        self.delivery.expect("a record that is watched for gets a delivery")
     }
 }
 
 impl From<Watch> for Interest {
     #[inline]
     fn from(watch: Watch) -> Self {
-        Self { watch, span: SendSpan::default(), delivery: None }
+        Self { watch, span: SendSpan::default(), delivery: None, pass: Pass::PLAIN }
     }
 }
 
@@ -197,8 +207,11 @@ impl SealedBatch {
     }
 
     /// The header and the body as they go on the wire.
-    pub(super) fn encode(&self, stamp: Option<Stamp>) -> [Bytes; 2] {
+    pub(super) fn encode(&self, stamp: Option<Stamp>, is_transactional: bool) -> [Bytes; 2] {
         let mut header = self.header;
+        if is_transactional {
+            header.attributes = header.attributes.with(Attributes::TRANSACTIONAL);
+        }
         if let Some(Stamp { identity, sequence }) = stamp {
             (header.producer_id, header.producer_epoch) = (identity.id, identity.epoch);
             header.base_sequence = sequence;

@@ -8,12 +8,13 @@ use klamm_protocol::records::Compression;
 use super::accumulator::Accumulator;
 use super::interceptor::Interceptors;
 use super::sender::Sender;
+use super::sequence::Identity;
 use super::{
     Crc32, Handle, Murmur2, Partitioner, Producer, ProducerInterceptor, RoundRobin, request,
 };
 use crate::cluster::Cluster;
-use crate::config::{Acks, PartitionerName, Scope, Settings, setters};
-use crate::error::{Error, Result};
+use crate::config::{Acks, PartitionerName, ProducerSettings, Scope, Settings, setters};
+use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::ProducerMeters;
 
 /// Settings for a [`Producer`]. A mistake in any of them is reported by [`build`](Self::build).
@@ -69,6 +70,16 @@ impl ProducerBuilder {
         /// Whether a broker that creates topics on first use may do so for this producer
         /// (`allow.auto.create.topics`). Default: yes.
         auto_create_topics(bool) => producer.auto_create_topics;
+        /// How long a transaction may stay open before its coordinator aborts it and fences the
+        /// producer (`transaction.timeout.ms`). Default: 60 s.
+        transaction_timeout(Duration) => producer.transaction_timeout;
+    }
+
+    /// The name that a producer of transactions keeps across restarts (`transactional.id`). Such
+    /// a producer is made by [`build_transactional`](Self::build_transactional).
+    pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.producer.transactional_id = Some(id.into());
+        self
     }
 
     /// How records without a partition of their own get one. Default: [`Murmur2`], as in Java.
@@ -92,13 +103,28 @@ impl ProducerBuilder {
 
     /// Checks the settings, gets a producer id if one is needed, and starts the sending task.
     pub async fn build(self) -> Result<Producer> {
-        let Self { cluster, settings, partitioner, mut interceptors, mistake } = self;
-        let settings = settings.producer;
-        mistake.map_or_else(|| settings.check(), Err)?;
+        let (cluster, settings) = self.checked()?;
+        if settings.transactional_id.is_some() {
+            return Err(Error::new(
+                ErrorKind::Setting,
+                "transactional.id is set, so use `build_transactional`",
+            ));
+        }
         let identity = match settings.is_idempotent() {
-            true => Some(request::new_identity(&cluster).await?),
+            true => Some(request::new_identity(cluster).await?),
             false => None,
         };
+        Ok(self.start(identity))
+    }
+
+    pub(crate) fn checked(&self) -> Result<(&Cluster, &ProducerSettings)> {
+        self.mistake.clone().map_or_else(|| self.settings.producer.check(), Err)?;
+        Ok((&self.cluster, &self.settings.producer))
+    }
+
+    pub(crate) fn start(self, identity: Option<Identity>) -> Producer {
+        let Self { cluster, settings, partitioner, mut interceptors, .. } = self;
+        let settings = settings.producer;
         let partitioner = partitioner.unwrap_or_else(|| match settings.partitioner {
             PartitionerName::Murmur2 => Arc::new(Murmur2),
             PartitionerName::Crc32 => Arc::new(Crc32),
@@ -110,6 +136,6 @@ impl ProducerBuilder {
         let accumulator =
             Arc::new(Accumulator::new(settings, environment, partitioner, interceptors, meters));
         tokio::spawn(Sender::new(cluster, accumulator.clone(), identity).run());
-        Ok(Producer(Arc::new(Handle(accumulator))))
+        Producer(Arc::new(Handle(accumulator)))
     }
 }

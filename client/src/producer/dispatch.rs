@@ -56,7 +56,7 @@ pub(super) async fn fill_request(
         let parcel = Parcel {
             partition: partition.clone(),
             topic_id: route.topic_id,
-            batch: batch.encode(stamp),
+            batch: batch.encode(stamp, settings.transactional_id.is_some()),
         };
         Some(((number, ticket), parcel))
     });

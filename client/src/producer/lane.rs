@@ -45,6 +45,10 @@ impl Lane {
         Self { partition, route, queue, sequencer: Sequencer::new(settings, backoff) }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.sequencer.is_empty() && self.queue.state.lock().oldest().is_none()
+    }
+
     /// `None` if there is nothing to send.
     pub(super) fn urgency(&self, settings: &ProducerSettings, now: Instant) -> Option<Urgency> {
         if self.sequencer.waiting().is_some() {
@@ -82,7 +86,7 @@ impl Lane {
         let size_before =
             self.sequencer.in_flight(ticket).map_or(0, |batch| batch.uncompressed_size);
         if let Some(piece) = self.sequencer.answer(ticket, answer, now) {
-            accumulator.count_piece(piece.audience.serial);
+            accumulator.inbox.count_piece(piece.audience.serial);
             self.queue.state.lock().lower_limit(size_before / 2);
         }
         self.report(accumulator);
@@ -96,34 +100,42 @@ impl Lane {
         obstacle: Option<&Error>,
     ) {
         let obstacle = self.route.as_ref().err().or(obstacle).cloned();
-        self.give_up(accumulator, now, |last_error| {
+        let explain = |last_error| {
             let cause = obstacle.clone().or(last_error);
             let cause = cause
                 .unwrap_or_else(|| Error::new(ErrorKind::TimedOut, "the leader did not answer"));
             cause.gave_up(accumulator.settings.delivery_timeout)
-        });
+        };
+        self.sequencer.give_up(now, explain);
+        let is_late =
+            |batch: &OpenBatch| batch.opened_at + accumulator.settings.delivery_timeout <= now;
+        self.fail_queued(accumulator, is_late, || explain(None));
     }
 
     /// Fails every batch.
     pub(super) fn fail(&mut self, accumulator: &Accumulator, error: &Error) {
-        let latest_deadline = Instant::now() + accumulator.settings.delivery_timeout;
-        self.give_up(accumulator, latest_deadline, |_| error.clone());
+        self.sequencer
+            .give_up(Instant::now() + accumulator.settings.delivery_timeout, |_| error.clone());
+        self.discard(accumulator, error);
     }
 
-    fn give_up(
+    /// Fails every batch that is not in flight.
+    pub(super) fn discard(&mut self, accumulator: &Accumulator, error: &Error) {
+        self.sequencer.discard(error);
+        self.fail_queued(accumulator, |_| true, || error.clone());
+    }
+
+    fn fail_queued(
         &mut self,
         accumulator: &Accumulator,
-        limit: Instant,
-        explain: impl Fn(Option<Error>) -> Error,
+        is_due: impl Fn(&OpenBatch) -> bool,
+        error: impl Fn() -> Error,
     ) {
-        self.sequencer.give_up(limit, &explain);
         self.report(accumulator);
-        let is_late =
-            |batch: &OpenBatch| batch.opened_at + accumulator.settings.delivery_timeout <= limit;
-        let take_late = || self.queue.state.lock().take_oldest_if(is_late);
-        while let Some(batch) = take_late() {
+        let take = || self.queue.state.lock().take_oldest_if(&is_due);
+        while let Some(batch) = take() {
             let records = batch.record_count();
-            accumulator.settle(&self.partition, batch.audience, records, Err(explain(None)));
+            accumulator.settle(&self.partition, batch.audience, records, Err(error()));
         }
     }
 

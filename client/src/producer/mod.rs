@@ -9,12 +9,16 @@ mod buffer_pool;
 mod builder;
 mod delivery;
 mod dispatch;
+mod enlistment;
+mod gate;
+mod inbox;
 mod interceptor;
 mod lane;
 mod partitioner;
 mod queue;
 mod record;
 mod request;
+mod scope;
 mod scratch;
 mod sender;
 mod sequence;
@@ -28,9 +32,13 @@ use accumulator::{Accumulator, Offer};
 use batch::{Draft, Interest, Watch};
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, Stored};
+pub(crate) use enlistment::Opening;
 pub use interceptor::{InterceptedRecord, ProducerInterceptor};
 pub use partitioner::{Crc32, Murmur2, Partitioner, Partitions, RoundRobin};
 pub use record::ProducerRecord;
+pub(crate) use request::LAST_INIT_PRODUCER_ID_VERSION;
+pub(crate) use scope::{Ending, Scope};
+pub(crate) use sequence::Identity;
 
 use crate::codec::Serializer;
 use crate::error::Result;
@@ -80,9 +88,9 @@ impl Producer {
         &self,
         record: ProducerRecord<'_, K, V>,
     ) -> Result<Delivery> {
-        let mut interest = Watch::Delivery.into();
+        let mut interest = Interest::from(Watch::Delivery);
         self.accept(&record, &mut interest).await?;
-        Ok(interest.delivery.expect("a record that is watched for gets a delivery"))
+        Ok(interest.into_delivery())
     }
 
     /// Buffers a record, and calls `on_delivery` once it is stored or has failed. If this returns
@@ -106,7 +114,7 @@ impl Producer {
     /// Refuses further records from every clone, and [flushes](Self::flush). That takes at most
     /// the delivery timeout.
     pub async fn close(self) -> Result<()> {
-        self.accumulator().close();
+        self.accumulator().inbox.close();
         self.flush().await
     }
 
@@ -143,6 +151,6 @@ impl Producer {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.0.close();
+        self.0.inbox.close();
     }
 }

@@ -16,12 +16,12 @@ use super::sequence::{Failure, Identity};
 use crate::cluster::{Cluster, TopicKey};
 use crate::config::{ProducerSettings, wire_ms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::topic::{TopicPartition, by_topic, wire_name};
+use crate::topic::{TopicPartition, by_topic, wire_name, wire_text};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 /// Later versions concern two-phase transactions, and are not stable yet.
-const LAST_INIT_PRODUCER_ID_VERSION: i16 = 5;
+pub(crate) const LAST_INIT_PRODUCER_ID_VERSION: i16 = 5;
 
 pub(super) type Answer = Result<Acknowledgement, Failure>;
 
@@ -38,12 +38,13 @@ pub(super) fn produce(
     connection: &Connection,
     settings: &ProducerSettings,
     timeout: Duration,
+    newest_version: i16,
     parcels: Vec<Parcel>,
 ) -> impl Future<Output = Vec<Answer>> + Send + use<> {
     let oldest =
         if settings.compression == Compression::Zstd { FIRST_VERSION_WITH_ZSTD } else { 0 };
     let newest = TopicKey::newest_version(parcels.iter().map(|parcel| parcel.topic_id));
-    let version = connection.version::<ProduceRequest>(oldest..=newest);
+    let version = connection.version::<ProduceRequest>(oldest..=newest.min(newest_version));
 
     let (targets, batches): (Vec<_>, _) = parcels
         .into_iter()
@@ -62,6 +63,7 @@ pub(super) fn produce(
             .with_partition_data(partitions)
     });
     let request = ProduceRequest::default()
+        .with_transactional_id(settings.transactional_id.as_deref().map(|id| wire_text(id).into()))
         .with_acks(settings.acks as i16)
         .with_timeout_ms(wire_ms(timeout))
         .with_topic_data(topics.collect());

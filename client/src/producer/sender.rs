@@ -13,6 +13,8 @@ use super::accumulator::Accumulator;
 use super::admission::Admission;
 use super::delivery::closed;
 use super::dispatch::{self, Slip};
+use super::enlistment::Enlistment;
+use super::gate::Pass;
 use super::lane::Urgency;
 use super::request::{self, Answer};
 use super::sequence::Identity;
@@ -31,6 +33,8 @@ pub(super) struct Sender {
     brokers: BTreeMap<NodeId, Broker>,
     /// `None` without idempotence, and while a new producer id is on its way.
     identity: Option<Identity>,
+    /// The latest transaction, if this producer makes them.
+    transaction: Option<Enlistment>,
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
@@ -51,6 +55,7 @@ enum Event {
     Answered(NodeId, Vec<Slip>, Vec<Answer>),
     LookedUp(Vec<Result<TopicResults>>),
     Identified(Result<Identity>),
+    Enlisted(Pass, Result<()>),
 }
 
 impl Sender {
@@ -64,6 +69,7 @@ impl Sender {
             admission: Admission::new(accumulator.clone()),
             topics: Topics::new(&cluster, &accumulator),
             active: BTreeSet::new(),
+            transaction: None,
             brokers: BTreeMap::new(),
             pending: FuturesUnordered::new(),
             cluster,
@@ -73,14 +79,14 @@ impl Sender {
     }
 
     pub(super) async fn run(mut self) {
-        let woken = self.accumulator.sender.clone();
+        let woken = self.accumulator.inbox.sender.clone();
         let mut timer = std::pin::pin!(sleep_until(Instant::now()));
         while let Some(wake_at) = self.work().await {
             // Waking early does no harm, and setting a timer for each request would.
             if timer.is_elapsed() || wake_at < timer.deadline() {
                 timer.as_mut().reset(wake_at);
             }
-            self.accumulator.sender_sleeps_until(timer.deadline());
+            self.accumulator.inbox.sender_sleeps_until(timer.deadline());
             tokio::select! {
                 biased;
                 Some(event) = self.pending.next() => self.handle(event),
@@ -93,8 +99,16 @@ impl Sender {
     /// Does all that can be done now, and tells when to look again, or `None` when closed and done.
     async fn work(&mut self) -> Option<Instant> {
         let now = Instant::now();
-        let news = self.accumulator.take_news();
+        if self.transaction.is_some() {
+            // Or the next transaction's first batch could leave before the news that it has begun.
+            self.active.retain(|&lane| !self.topics.lanes[lane].is_empty());
+        }
+        let news = self.accumulator.inbox.take_news();
         self.active.extend(news.lanes);
+        if let Some((pass, opening)) = news.opening {
+            self.identity = Some(opening.identity);
+            self.transaction = Some(Enlistment::new(pass, opening));
+        }
         if news.closed {
             self.admission.refuse_all(news.waiters, &closed());
         } else if self.admission.admit(news.waiters, now) {
@@ -102,12 +116,13 @@ impl Sender {
         }
         let admission_deadline = self.admission.expire(now);
         self.review_lanes(now);
+        self.serve_transaction(news.doom.as_ref());
 
         let in_a_hurry = news.flushing || news.closed || self.admission.is_blocked();
-        while self.send_round(now, in_a_hurry).await {}
+        while news.doom.is_none() && self.send_round(now, in_a_hurry).await {}
         self.look_up(now);
         self.accumulator.meters.set_buffer(self.accumulator.pool.lent_bytes());
-        if news.closed && self.accumulator.is_settled() {
+        if news.closed && self.accumulator.inbox.is_settled() {
             return None;
         }
 
@@ -142,11 +157,25 @@ impl Sender {
         if lacks_leader {
             self.topics.doubt(now);
         }
-        if is_spent {
+        if is_spent && self.transaction.is_none() {
             self.identity = self.identity.and_then(Identity::bumped);
             if self.identity.is_none() {
                 self.ask_for_identity(std::time::Duration::ZERO);
             }
+        }
+    }
+
+    /// Adds new partitions to the transaction, or drops what is left of one that is doomed.
+    fn serve_transaction(&mut self, doom: Option<&Error>) {
+        let Some(transaction) = &mut self.transaction else { return };
+        let lanes = &mut self.topics.lanes;
+        if let Some(doom) = doom {
+            self.active.iter().for_each(|&lane| lanes[lane].discard(&self.accumulator, doom));
+        } else if let Some(enlisting) = transaction
+            .enlist(&self.cluster, self.active.iter().map(|&lane| (lane, &lanes[lane].partition)))
+        {
+            let pass = transaction.pass;
+            self.pending.push(enlisting.map(move |outcome| Event::Enlisted(pass, outcome)).boxed());
         }
     }
 
@@ -160,6 +189,7 @@ impl Sender {
                     .brokers
                     .get(&route.leader)
                     .is_none_or(|b| b.in_flight < self.accumulator.settings.max_in_flight)
+                && self.transaction.as_ref().is_none_or(|transaction| transaction.includes(number))
                 && lane.sequencer.may_send(now, route.leader, self.identity)
                 && let Some(urgency) = lane.urgency(&self.accumulator.settings, now)
             {
@@ -200,7 +230,8 @@ impl Sender {
         broker.last_served = last_served;
         broker.in_flight += 1;
         let timeout = self.cluster.settings().cluster.connection.request_timeout;
-        let answers = request::produce(connection, settings, timeout, parcels);
+        let newest = self.transaction.as_ref().map_or(i16::MAX, Enlistment::newest_produce_version);
+        let answers = request::produce(connection, settings, timeout, newest, parcels);
         self.pending
             .push(answers.map(move |answers| Event::Answered(node, slips, answers)).boxed());
         true
@@ -269,6 +300,10 @@ impl Sender {
                 }
             }
             Event::LookedUp(answers) => self.topics.end_lookup(answers, &mut self.admission, now),
+            Event::Enlisted(pass, Ok(())) => {
+                self.transaction.iter_mut().for_each(|transaction| transaction.on_enlisted(pass))
+            }
+            Event::Enlisted(pass, Err(error)) => self.accumulator.inbox.doom(pass, error),
             Event::Identified(Ok(identity)) => self.identity = Some(identity),
             Event::Identified(Err(error)) => {
                 tracing::warn!(%error, "the producer cannot go on without a new id");
@@ -281,8 +316,8 @@ impl Sender {
 // The runtime may shut down under the sender. Whoever waits on another one must still hear.
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.accumulator.close();
-        self.admission.refuse_all(self.accumulator.take_news().waiters, &closed());
+        self.accumulator.inbox.close();
+        self.admission.refuse_all(self.accumulator.inbox.take_news().waiters, &closed());
         self.topics.lanes.iter_mut().for_each(|lane| lane.fail(&self.accumulator, &closed()));
     }
 }

@@ -17,9 +17,9 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// A producer id and its epoch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Identity {
-    pub(super) id: i64,
-    pub(super) epoch: i16,
+pub(crate) struct Identity {
+    pub(crate) id: i64,
+    pub(crate) epoch: i16,
 }
 
 impl Identity {
@@ -59,6 +59,8 @@ pub(super) struct Failure {
 pub(super) struct Sequencer<B> {
     entries: VecDeque<Entry<B>>,
     idempotent: bool,
+    /// Not in a transaction, where a new epoch would abort the batches before.
+    may_renumber: bool,
     max_retries: u32,
     /// What new batches are numbered under, and the next number.
     next: Option<Stamp>,
@@ -107,6 +109,7 @@ impl<B: Sequenced> Sequencer<B> {
         Self {
             entries: VecDeque::new(),
             idempotent: settings.is_idempotent(),
+            may_renumber: settings.is_idempotent() && settings.transactional_id.is_none(),
             max_retries: settings.retries,
             next: None,
             numbering: Numbering::Sound,
@@ -117,6 +120,10 @@ impl<B: Sequenced> Sequencer<B> {
             backoff,
             tickets: 0,
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub(super) fn push(&mut self, batch: B, deadline: Instant) {
@@ -243,7 +250,7 @@ impl<B: Sequenced> Sequencer<B> {
                 return false;
             }
             Some(code @ (OutOfOrderSequenceNumber | UnknownProducerId | InvalidProducerEpoch))
-                if self.idempotent =>
+                if self.may_renumber =>
             {
                 self.numbering = Numbering::Refused;
                 // A broker that has forgotten the producer cannot tell what it has stored.
@@ -304,6 +311,13 @@ impl<B: Sequenced> Sequencer<B> {
             }
         }
         self.renumber_if_refused();
+    }
+
+    /// Fails each batch that is not in flight.
+    pub(super) fn discard(&mut self, error: &Error) {
+        while let Some(place) = self.entries.iter().position(Entry::is_waiting) {
+            self.fail(place, error.clone());
+        }
     }
 
     fn fail(&mut self, place: usize, error: Error) {

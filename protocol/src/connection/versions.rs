@@ -20,6 +20,7 @@ const PREFERRED_VERSION: i16 = 3;
 #[derive(Debug, Clone)]
 pub struct ApiVersions {
     ranges: BTreeMap<i16, RangeInclusive<i16>>,
+    features: BTreeMap<String, i16>,
 }
 
 impl ApiVersions {
@@ -29,6 +30,11 @@ impl ApiVersions {
     /// The versions of `R` that the broker speaks, if it serves `R` at all.
     pub fn range<R: Request>(&self) -> Option<RangeInclusive<i16>> {
         self.ranges.get(&R::KEY).cloned()
+    }
+
+    /// The level at which the cluster has finalized a feature, which is 0 if it has not.
+    pub fn feature_level(&self, name: &str) -> i16 {
+        self.features.get(name).copied().unwrap_or(0)
     }
 
     pub(super) fn newest<R: Api>(&self, usable: RangeInclusive<i16>) -> Result<i16, Fault> {
@@ -74,6 +80,8 @@ impl ApiVersions {
     fn from_response(response: ApiVersionsResponse) -> Self {
         let ranges =
             response.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version));
-        Self { ranges: ranges.collect() }
+        let features =
+            response.finalized_features.iter().map(|f| (f.name.to_string(), f.max_version_level));
+        Self { ranges: ranges.collect(), features: features.collect() }
     }
 }

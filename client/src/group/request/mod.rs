@@ -133,11 +133,11 @@ impl Requests {
     }
 
     fn group(&self) -> GroupId {
-        wire_text(self.coordinator.group()).into()
+        wire_text(self.coordinator.key()).into()
     }
 
     fn failed(&self, verb: &str, error: Error) -> Error {
-        error.context(format_args!("cannot {verb} group {:?}", self.coordinator.group()))
+        error.context(format_args!("cannot {verb} group {:?}", self.coordinator.key()))
     }
 }
 
@@ -145,7 +145,7 @@ fn instance_id(seat: &Seat) -> Option<StrBytes> {
     seat.instance_id.as_deref().map(wire_text)
 }
 
-fn commit_failure(error: Error, partition: &TopicPartition, seat: &Seat) -> Error {
+pub(crate) fn commit_failure(error: Error, partition: &TopicPartition, seat: &Seat) -> Error {
     use ResponseError::*;
     match error.response_error() {
         Some(UnknownMemberId) if seat.member_id.is_empty() => {

@@ -1,0 +1,210 @@
+//! The task that carries out a transactional producer's commands, one at a time and to their end,
+//! so that a cancelled commit runs on and a dropped transaction aborts.
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::machine::{Machine, Protocol, Step};
+use super::request::Requests;
+use crate::cluster::{Cluster, Coordinator};
+use crate::error::{Error, ErrorKind, Result};
+use crate::group::{Offsets, Seat};
+use crate::producer::{Ending, Opening, Producer, Scope};
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
+
+#[derive(Debug)]
+pub(super) enum Command {
+    Begin(Reply<Scope>),
+    AddOffsets(Coordinator, Seat, Offsets, Reply<()>),
+    /// Commits the open transaction, or aborts it if it is doomed, or goes on with either.
+    End(Reply<()>),
+    /// Replies once there is nothing left to do.
+    Settle(Reply<()>),
+}
+
+pub(super) struct Driver {
+    cluster: Cluster,
+    requests: Requests,
+    producer: Producer,
+    machine: Machine,
+    open: Option<Open>,
+    /// Whether the program has yet to hear how its last commit went.
+    owes_outcome: bool,
+}
+
+struct Open {
+    scope: Scope,
+    has_offsets: bool,
+}
+
+/// A cheap handle to the driver. Commands come from calls that borrow the producer, and from one
+/// drop, so few can queue.
+#[derive(Debug, Clone)]
+pub(super) struct Remote(mpsc::UnboundedSender<Command>);
+
+impl Remote {
+    /// Gives the command at once, and its reply when that comes.
+    pub(super) fn ask<T, C: FnOnce(Reply<T>) -> Command>(
+        &self,
+        command: C,
+    ) -> impl Future<Output = Result<T>> + use<T, C> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.send(command(reply));
+        async { answer.await.unwrap_or_else(|_| Err(stopped())) }
+    }
+}
+
+impl Driver {
+    pub(super) fn spawn(cluster: Cluster, requests: Requests, producer: Producer) -> Remote {
+        let driver = Self {
+            cluster,
+            requests,
+            producer,
+            machine: Machine::new(),
+            open: None,
+            owes_outcome: false,
+        };
+        let (remote, commands) = mpsc::unbounded_channel();
+        tokio::spawn(driver.run(commands));
+        Remote(remote)
+    }
+
+    async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
+        while let Some(command) = commands.recv().await {
+            match command {
+                Command::Begin(reply) => _ = reply.send(self.begin().await),
+                Command::AddOffsets(group, seat, offsets, reply) => {
+                    _ = reply.send(self.add_offsets(&group, &seat, &offsets).await)
+                }
+                Command::End(reply) => {
+                    let is_doomed = self.end_open().await;
+                    let outcome = self.outcome().await;
+                    let is_unheard = reply.send(outcome).is_err() && !is_doomed;
+                    self.owes_outcome = is_unheard || self.machine.is_committing();
+                }
+                Command::Settle(reply) => _ = reply.send(self.settle().await),
+            }
+        }
+        if let Err(error) = self.settle().await {
+            tracing::warn!(%error, "a transactional producer was dropped with work undone");
+        }
+    }
+
+    async fn begin(&mut self) -> Result<Scope> {
+        self.settle().await?;
+        let licence = self.machine.licence()?;
+        let coordinator =
+            (licence.protocol == Protocol::First).then(|| self.requests.coordinator.clone());
+        let scope =
+            Scope::begin(&self.producer, Opening { identity: licence.identity, coordinator });
+        self.open = Some(Open { scope: scope.clone(), has_offsets: false });
+        Ok(scope)
+    }
+
+    async fn add_offsets(
+        &mut self,
+        group: &Coordinator,
+        seat: &Seat,
+        offsets: &Offsets,
+    ) -> Result<()> {
+        let (Some(open), licence) = (&mut self.open, self.machine.licence()?) else {
+            return Err(stopped());
+        };
+        open.scope.doomed_by().map_or(Ok(()), Err)?;
+        open.has_offsets = true;
+        let added = async {
+            self.cluster.retry(|| self.requests.add_group(licence, group.key())).await?;
+            self.cluster.retry(|| self.requests.commit_offsets(licence, group, seat, offsets)).await
+        };
+        if let Err(error) = added.await {
+            open.scope.doom(
+                error.context(format_args!("cannot add the offsets of group {:?}", group.key())),
+            );
+        }
+        open.scope.doomed_by().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the open transaction's records and decides its end. Tells whether that is an abort.
+    async fn end_open(&mut self) -> bool {
+        let Some(Open { scope, has_offsets }) = self.open.take() else { return false };
+        let Ending { has_records, doom } = scope.end().await;
+        let is_doomed = doom.is_some();
+        self.machine.end(doom, has_records || has_offsets);
+        is_doomed
+    }
+
+    /// How the last transaction ended, as far as that can be learnt in time.
+    async fn outcome(&mut self) -> Result<()> {
+        let driven = self.drive().await;
+        match self.machine.outcome() {
+            Some(outcome) => outcome.clone(),
+            None if self.machine.is_committing() => driven
+                .map_err(|error| error.context("the commit's outcome is unknown").perhaps_stored()),
+            None => Err(Error::new(ErrorKind::Usage, "there has been no transaction to commit")),
+        }
+    }
+
+    /// Aborts a transaction that was left open, and tells of a commit that nobody saw fail.
+    async fn settle(&mut self) -> Result<()> {
+        if let Some(open) = &self.open {
+            open.scope.doom(abandoned());
+            self.end_open().await;
+        }
+        if self.owes_outcome {
+            let outcome = self.outcome().await;
+            self.owes_outcome = self.machine.is_committing();
+            outcome.map_err(|error| {
+                error.context("the last transaction did not commit").retriable(false)
+            })?;
+        }
+        self.drive().await?;
+        self.machine.licence().map(drop)
+    }
+
+    /// Takes the machine's steps until none is left, or the API timeout passes.
+    async fn drive(&mut self) -> Result<()> {
+        let limit = self.cluster.settings().cluster.api_timeout;
+        let (deadline, mut backoff) = (Instant::now() + limit, self.cluster.backoff());
+        while let Some(step) = self.machine.step() {
+            let failure = self.take(step, deadline).await;
+            if let Some(failure) = failure.filter(|_| self.machine.step() == Some(step))
+                && !backoff.sleep_before(deadline).await
+            {
+                return Err(failure.gave_up(limit).retriable(true));
+            }
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, step: Step, deadline: Instant) -> Option<Error> {
+        let silence =
+            |_| Error::new(ErrorKind::TimedOut, "the transaction's coordinator did not answer");
+        match step {
+            Step::Initialize(current) => {
+                let answer = timeout_at(deadline, self.requests.initialize(current))
+                    .await
+                    .map_err(silence)
+                    .flatten();
+                self.machine.on_initialized(answer.clone());
+                answer.err()
+            }
+            Step::End(licence, verdict) => {
+                let answer = timeout_at(deadline, self.requests.end(licence, verdict))
+                    .await
+                    .map_err(silence)
+                    .flatten();
+                self.machine.on_ended(answer.clone());
+                answer.err()
+            }
+        }
+    }
+}
+
+pub(super) fn abandoned() -> Error {
+    Error::new(ErrorKind::Usage, "the program gave it up")
+}
+
+fn stopped() -> Error {
+    Error::new(ErrorKind::Closed, "the producer has stopped, since its runtime shut down")
+}
