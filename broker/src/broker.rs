@@ -34,7 +34,7 @@ pub struct Broker {
 impl Broker {
     /// Binds the listeners, recovers the data directory or makes one, and begins to serve.
     pub async fn start(settings: Settings, environment: Environment) -> Result<Self, Error> {
-        settings.check_voters().map_err(Error::Refused)?;
+        settings.check().map_err(Error::Refused)?;
         let (ports, listeners) = listen(&settings, &environment).await?;
         let parts = Parts::open(Arc::new(settings), environment).await?;
         if let Err(error) = parts.recover(&ports).await {

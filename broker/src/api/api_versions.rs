@@ -24,6 +24,7 @@ pub(super) async fn handle(
         return call.reply(&ApiVersionsResponse::default().with_error_code(error.code()));
     }
     let features = [
+        Feature::fixed("group.version", 1),
         Feature::fixed("metadata.version", METADATA_VERSION),
         Feature {
             name: "transaction.version",

@@ -45,5 +45,5 @@ fn missing(id: &str, version: i16) -> DescribedGroup {
         return dead;
     }
     dead.with_error_code(ResponseError::GroupIdNotFound.code())
-        .with_error_message(Some(format!("there is no group {id:.256}").into()))
+        .with_error_message(Some(format!("there is no classic group {id:.256}").into()))
 }

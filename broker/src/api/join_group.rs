@@ -24,8 +24,7 @@ pub(super) async fn handle(
         request,
         version: call.version,
         client_id: call.client_id.clone(),
-        // Tools expect the slash, which is how Java prints an address that has no host name.
-        client_host: format!("/{}", call.peer.ip().to_canonical()).into(),
+        client_host: call.client_host(),
         nonce: services.environment.random.uuid(),
     };
     let held = services.groups.join(&join).await;

@@ -7,6 +7,8 @@
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_groups;
@@ -90,6 +92,8 @@ served! {
     AddOffsetsToTxn: AddOffsetsToTxnRequest => add_offsets_to_txn::handle,
     AddPartitionsToTxn: AddPartitionsToTxnRequest => add_partitions_to_txn::handle,
     ApiVersions: ApiVersionsRequest => api_versions::handle,
+    ConsumerGroupDescribe: ConsumerGroupDescribeRequest => consumer_group_describe::handle,
+    ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => consumer_group_heartbeat::handle,
     CreatePartitions: CreatePartitionsRequest => create_partitions::handle,
     CreateTopics: CreateTopicsRequest => create_topics::handle,
     DeleteGroups: DeleteGroupsRequest => delete_groups::handle,

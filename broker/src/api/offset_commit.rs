@@ -13,6 +13,7 @@ use crate::metadata::Image;
 use crate::server::{Call, Reply};
 
 const FIRST_VERSION_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FIRST_VERSION_WITH_EPOCHS: i16 = 9;
 const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
 
 pub(super) async fn handle(
@@ -26,7 +27,13 @@ pub(super) async fn handle(
         retention_ms: Some(request.retention_time_ms).filter(|&ms| ms != -1),
     };
     let commit = |shard: &mut Shard, image: &Image| {
-        commit(&request, rules, image, |member, all| shard.commit(&request.group_id, member, all))
+        commit(&request, rules, image, |member, commits| {
+            let id = &request.group_id;
+            if rules.version < FIRST_VERSION_WITH_EPOCHS && shard.has_epochs(id, member.member_id) {
+                return Err(ResponseError::UnsupportedVersion);
+            }
+            shard.commit(id, member, commits)
+        })
     };
     let pending = services.groups.apply(&request.group_id, commit).await;
     Reply::later(async move {

@@ -27,19 +27,20 @@ pub(super) async fn handle(
     drop_repeats(&mut groups);
 
     let fetch = |group: &OffsetFetchRequestGroup, shard: &mut Shard, image: &Image| {
+        shard.admit_fetch(&group.group_id, group.member_id.as_ref(), group.member_epoch)?;
         let none = Offsets::default();
         let offsets = shard.offsets(&group.group_id).unwrap_or(&none);
         let view = View { offsets, require_stable };
-        match &group.topics {
+        Ok(match &group.topics {
             Some(topics) => topics.iter().map(|t| fetch_topic(t, view, image, version)).collect(),
             None => fetch_all(view),
-        }
+        })
     };
     let pending = services.groups.apply_each(&groups, |group| &group.group_id, fetch).await;
     Reply::later(async move {
         let mut answers = Vec::with_capacity(groups.len());
         for (group, pending) in groups.into_iter().zip(pending) {
-            let answer = match pending.durable().await {
+            let answer = match pending.durable().await.flatten() {
                 Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
                 Err(error) => refused(&group, error, version),
             };

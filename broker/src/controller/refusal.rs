@@ -33,6 +33,12 @@ impl Refusal {
     }
 }
 
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self::new(error, error.to_string())
+    }
+}
+
 /// Returns a [`Refusal`] with this error and formatted message.
 macro_rules! refuse {
     ($error:ident, $($message:tt)*) => {

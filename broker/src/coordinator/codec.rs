@@ -1,7 +1,7 @@
 //! The fields of coordinators' records. A key starts with its kind and a value with its version.
 
 use bytes::{Buf, BufMut, Bytes};
-use klamm_protocol::StrBytes;
+use klamm_protocol::{StrBytes, Uuid};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a record is not in the format that its key names")]
@@ -33,6 +33,14 @@ impl Writer {
         i16::try_from(text.len()).ok()?;
         self.varint(text.len() + 1);
         self.out.put_slice(text.as_bytes());
+        Some(())
+    }
+
+    pub(crate) fn compact_nullable_string(&mut self, text: Option<&str>) -> Option<()> {
+        match text {
+            Some(text) => self.compact_string(text)?,
+            None => self.varint(0),
+        }
         Some(())
     }
 
@@ -92,6 +100,10 @@ impl<'a> Reader<'a> {
         self.rest.try_get_i32().ok()
     }
 
+    pub(crate) fn uuid(&mut self) -> Option<Uuid> {
+        self.rest.try_get_u128().ok().map(Uuid::from_u128)
+    }
+
     pub(crate) fn i64(&mut self) -> Option<i64> {
         self.rest.try_get_i64().ok()
     }
@@ -136,6 +148,12 @@ impl<'a> Reader<'a> {
             Some((tag, self.rest.split_off(..length)?))
         };
         (0..count).map(field).collect()
+    }
+
+    /// Reads the tagged fields, and gives the one that is `wanted` if it is among them.
+    pub(crate) fn tag(&mut self, wanted: usize) -> Option<Option<Self>> {
+        let found = self.tags()?.into_iter().find(|&(tag, _)| tag == wanted);
+        Some(found.map(|(_, rest)| Self { rest, ..*self }))
     }
 
     pub(crate) fn varint(&mut self) -> Option<usize> {

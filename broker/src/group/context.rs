@@ -1,6 +1,7 @@
 //! What a group sees of the world, and where it leaves what it has to say.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use klamm_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 use klamm_protocol::{ResponseError, StrBytes};
@@ -24,6 +25,15 @@ impl Context {
     }
 }
 
+/// Who a request says it is from.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Identity<'a> {
+    pub(crate) member_id: &'a StrBytes,
+    pub(crate) instance_id: Option<&'a StrBytes>,
+    /// Or the member's epoch. Negative from a client that is no member and only stores offsets.
+    pub(crate) generation: i32,
+}
+
 /// Stands for a request whose answer may have to wait for other members. It gets exactly one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(pub(super) u64);
@@ -43,6 +53,11 @@ impl Answers {
     pub(super) fn refuse_sync(&mut self, ticket: Ticket, error: ResponseError) {
         self.syncs.push((ticket, SyncGroupResponse::default().with_error_code(error.code())));
     }
+}
+
+/// A timeout from a request. Less than none is none.
+pub(super) fn millis(timeout_ms: i32) -> Duration {
+    Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
 }
 
 /// A copy to keep. A request's own strings would hold on to the whole buffer that it came in.

@@ -2,14 +2,18 @@
 //! Each partition of that topic has a [`Shard`].
 
 mod classic;
+mod consumer;
 mod context;
 mod driver;
+mod membership;
 mod offsets;
 mod record;
 mod shard;
 mod transactions;
 
-pub(crate) use classic::{Identity, Join};
+pub(crate) use classic::Join;
+pub(crate) use consumer::Heartbeat;
+pub(crate) use context::Identity;
 pub(crate) use driver::Coordinator;
 pub(crate) use offsets::{Commit, Offsets};
 pub(crate) use record::Committed;

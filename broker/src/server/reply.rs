@@ -29,6 +29,11 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Tools expect the slash, which is how Java prints an address that has no host name.
+    pub(crate) fn client_host(&self) -> StrBytes {
+        format!("/{}", self.peer.ip().to_canonical()).into()
+    }
+
     /// Answers with `response`.
     pub(crate) fn reply<M: Encodable + HeaderVersion>(&self, response: &M) -> Reply {
         frame::encode_response(response, self.version, self.correlation_id).map(Frame::from).into()

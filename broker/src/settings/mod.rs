@@ -90,6 +90,16 @@ settings! {
     "group.min.session.timeout.ms" => group_min_session_timeout: Duration = "6000", millis(0);
     "group.max.session.timeout.ms" => group_max_session_timeout: Duration = "1800000", millis(0);
     "group.max.size" => group_max_size: usize = "2147483647", size(1);
+    "group.consumer.session.timeout.ms" => consumer_group_session_timeout: Duration = "45000",
+        millis(1);
+    "group.consumer.heartbeat.interval.ms" => consumer_group_heartbeat_interval: Duration = "5000",
+        millis(1);
+    "group.consumer.assignment.interval.ms" => consumer_group_assignment_interval: Duration = "1000",
+        millis(0);
+    "group.consumer.max.size" => consumer_group_max_size: usize = "2147483647", size(1);
+    /// The first is for groups whose members ask for none.
+    "group.consumer.assignors" => consumer_group_assignors: Vec<ServerAssignor> = "uniform,range",
+        ServerAssignor::list;
     "offset.metadata.max.bytes" => offset_metadata_max_bytes: usize = "4096", size(0);
     "offsets.commit.timeout.ms" => offsets_commit_timeout: Duration = "5000", millis(1);
     "offsets.topic.num.partitions" => offsets_topic_partitions: i32 = "50", number(1..=i32::MAX);
@@ -173,7 +183,13 @@ impl Settings {
         })
     }
 
-    pub(crate) fn check_voters(&self) -> Result<(), String> {
+    /// Checks the settings that must agree with one another.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.consumer_group_heartbeat_interval >= self.consumer_group_session_timeout {
+            return Err("group.consumer.heartbeat.interval.ms must be less than \
+                        group.consumer.session.timeout.ms"
+                .to_owned());
+        }
         if self.voters.iter().all(|&voter| voter == self.node_id) {
             return Ok(());
         }
@@ -205,6 +221,33 @@ pub(crate) enum Durability {
     Sync,
     /// Once the kernel has it, as in Kafka.
     PageCache,
+}
+
+/// An assignor that the broker runs for groups under the consumer protocol.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ServerAssignor {
+    Uniform,
+    Range,
+}
+
+impl ServerAssignor {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Range => "range",
+        }
+    }
+
+    /// Reads short names or Java's class names.
+    fn list(text: &str) -> Parsed<Vec<Self>> {
+        let choices = [Self::Uniform, Self::Range].map(|assignor| (assignor.name(), assignor));
+        let read = |name: &str| {
+            let class = name.strip_prefix("org.apache.kafka.coordinator.group.assignor.");
+            one_of(&choices)(class.and_then(|c| c.strip_suffix("Assignor")).unwrap_or(name))
+        };
+        let assignors: Vec<_> = items(text).map(read).collect::<Parsed<_>>()?;
+        if assignors.is_empty() { Err("expected at least one".to_owned()) } else { Ok(assignors) }
+    }
 }
 
 fn broker_id(text: &str) -> Parsed<BrokerId> {

@@ -89,7 +89,7 @@ fn single_node_file_for_kafka_is_accepted() {
         ("controller.listener.names", "CONTROLLER"),
         ("listener.security.protocol.map", "CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT,SSL:SSL"),
     ]);
-    assert_eq!(settings.check_voters(), Ok(()));
+    assert_eq!(settings.check(), Ok(()));
     let [listener] = settings.client_listeners().unwrap()[..] else { panic!("one is for clients") };
     let advertised = settings.advertised(listener, "127.0.0.1:9092".parse().unwrap());
     assert_eq!(advertised.to_string(), "[::1]:19092");
@@ -97,7 +97,7 @@ fn single_node_file_for_kafka_is_accepted() {
 
 #[test]
 fn several_voters_are_refused() {
-    assert!(with(&[("controller.quorum.voters", "1@a:1,2@b:1")]).check_voters().is_err());
+    assert!(with(&[("controller.quorum.voters", "1@a:1,2@b:1")]).check().is_err());
 }
 
 #[test]

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use klamm_protocol::messages::JoinGroupRequest;
 use klamm_protocol::{ResponseError, StrBytes, Uuid};
 
-use super::members::{Member, millis};
+use super::members::Member;
 use super::{ClassicGroup, State, Timer};
-use crate::group::context::{Context, Ticket, detach};
+use crate::group::context::{Context, Ticket, detach, millis};
 
 /// A new member's join is held no longer than this, as its client may be gone without a trace.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);

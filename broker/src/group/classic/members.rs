@@ -7,6 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use klamm_protocol::{ResponseError, StrBytes};
 
+use crate::group::context::millis;
+
 #[derive(Debug, Clone)]
 pub(super) struct Member {
     pub(super) id: StrBytes,
@@ -131,9 +133,4 @@ impl Members {
         let names = self.get(leader?)?.protocols.iter().map(|(name, _)| name);
         names.min_by_key(|name| Reverse(votes.get(name))).cloned()
     }
-}
-
-/// A timeout from a request. Less than none is none.
-pub(super) fn millis(timeout_ms: i32) -> Duration {
-    Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
 }

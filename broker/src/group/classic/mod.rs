@@ -21,7 +21,6 @@ use crate::coordinator::Deadlines;
 pub(crate) use join::Join;
 use members::Members;
 use rebalance::InitialDelay;
-pub(crate) use session::Identity;
 
 #[derive(Debug)]
 pub(super) struct ClassicGroup {

@@ -7,8 +7,8 @@ use klamm_protocol::messages::{JoinGroupResponse, SyncGroupRequest, SyncGroupRes
 use klamm_protocol::{ResponseError, StrBytes};
 
 use super::members::Member;
-use super::{ClassicGroup, Identity, State, Timer};
-use crate::group::context::{Context, Ticket};
+use super::{ClassicGroup, State, Timer};
+use crate::group::context::{Context, Identity, Ticket};
 
 /// The least wait before a group in which nobody has joined is looked at again.
 const MIN_JOIN_EXTENSION: Duration = Duration::from_secs(1);

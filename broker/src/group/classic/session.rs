@@ -3,18 +3,8 @@
 use klamm_protocol::messages::leave_group_request::MemberIdentity;
 use klamm_protocol::{ResponseError, StrBytes};
 
-use super::members::millis;
 use super::{ClassicGroup, State, Timer};
-use crate::group::context::Context;
-
-/// Who a request says it is from.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Identity<'a> {
-    pub(crate) member_id: &'a StrBytes,
-    pub(crate) instance_id: Option<&'a StrBytes>,
-    /// Negative from a client that is no member and only stores offsets.
-    pub(crate) generation: i32,
-}
+use crate::group::context::{Context, Identity, millis};
 
 impl ClassicGroup {
     pub(in crate::group) fn heartbeat(
@@ -48,14 +38,13 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// Checks that `identity` may commit offsets in a transaction. A producer from before KIP-447
-    /// names no member, and one that does is let through a rebalance, since its offsets are pending.
+    /// Checks that `identity` may commit offsets in a transaction. A member is let through a
+    /// rebalance, since its offsets are pending.
     pub(in crate::group) fn admit_transactional_commit(
         &self,
         identity: Identity<'_>,
     ) -> Result<(), ResponseError> {
-        let is_nameless = identity.member_id.is_empty() && identity.instance_id.is_none();
-        if identity.generation < 0 && (is_nameless || self.state == State::Empty) {
+        if identity.generation < 0 && self.state == State::Empty {
             return Ok(());
         }
         self.current_member(identity).map(drop)

@@ -1,5 +1,6 @@
 //! Scenarios on one shard under a clock that moves only when told to.
 
+mod consumer;
 mod membership;
 mod offsets;
 mod records;

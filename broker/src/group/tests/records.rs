@@ -1,6 +1,8 @@
 use super::*;
 use crate::coordinator::Storable;
-use crate::group::record::{Committed, StoredGroup, StoredMember};
+use crate::group::record::{
+    Change, Committed, Phase, Profile, Progress, StoredGroup, StoredMember,
+};
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x01g\0\x01t\0\0\0\x02";
 const GROUP_KEY: &[u8] = b"\0\x02\0\x01g";
@@ -89,8 +91,50 @@ fn older_and_newer_versions_are_read() {
 }
 
 #[test]
-fn records_of_other_group_protocols_are_passed_over() {
-    assert_eq!(Record::decode(b"\0\x03\0\x01g", Some(b"anything")).unwrap(), None);
+fn records_of_no_use_here_are_passed_over() {
+    for key in [b"\0\x04\0\x01g", b"\0\x0b\0\x01g", b"\0\x10\0\x01g"] {
+        assert_eq!(Record::decode(key, Some(b"anything")).unwrap(), None);
+    }
+    assert!(Record::decode(b"\0", None).is_err());
+}
+
+#[test]
+fn consumer_group_is_written_in_kafkas_format() {
+    const TWO: &[u8] = &2_i32.to_be_bytes();
+    const THREE: &[u8] = &3_i32.to_be_bytes();
+    let (member, partition) = (StrBytes::from("m"), (Uuid::from_bytes([9; 16]), 2));
+    let check = |key: &[u8], value: &[&[u8]], change| {
+        assert_writes_and_reads(key, value, &Record::Consumer { group: GROUP, change });
+    };
+    check(b"\0\x03\0\x01g", &[b"\0\0", THREE, b"\0"], Change::Epoch(Some(3)));
+    let value = [b"\0\0", THREE, b"\x01\0\x08", TIME];
+    check(b"\0\x06\0\x01g", &value, Change::Assigned(Some((3, 1000))));
+
+    let profile = Profile {
+        rack: Some("r".into()),
+        client_id: "c".into(),
+        client_host: "h".into(),
+        topics: ["t".into()].into(),
+        rebalance_timeout_ms: 3,
+        ..Profile::default()
+    };
+    let value = [b"\0\0\0\x02r\x02c\x02h\x02\x02t\x01", THREE, b"\0\0"];
+    check(b"\0\x05\0\x01g\0\x01m", &value, Change::Profile(member.clone(), Some(profile)));
+
+    let topics = &[&[2][..], &[9; 16], b"\x02", TWO].concat()[..];
+    let target = Change::Target(member.clone(), Some([partition].into()));
+    check(b"\0\x07\0\x01g\0\x01m", &[b"\0\0", topics, b"\0\0"], target);
+
+    let revoking = [(partition, 2)].into();
+    let progress = Progress {
+        epoch: 3,
+        previous_epoch: 2,
+        phase: Phase::Revoking,
+        revoking,
+        ..Progress::default()
+    };
+    let value = [b"\0\0", THREE, TWO, b"\x01\x01", topics, b"\x01\0\x05\x02", TWO, b"\0"];
+    check(b"\0\x08\0\x01g\0\x01m", &value, Change::Progress(member, Some(progress)));
 }
 
 #[test]

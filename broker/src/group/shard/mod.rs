@@ -2,23 +2,24 @@
 //! answers and the next deadline come out. An offset changes only by the replay of a record, so
 //! what is served and what a restart loads cannot differ.
 
+mod members;
+mod offsets;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use klamm_protocol::messages::SyncGroupRequest;
-use klamm_protocol::messages::describe_groups_response::DescribedGroup;
-use klamm_protocol::messages::leave_group_request::MemberIdentity;
-use klamm_protocol::messages::list_groups_response::ListedGroup;
 use klamm_protocol::{ResponseError, StrBytes, Uuid};
 use tokio::time::Instant;
 
-use super::classic::{ClassicGroup, Identity, Join};
-use super::context::{Answers, Context, Ticket, detach};
-use super::offsets::{self, Commit, Offsets};
-use super::record::Record;
-use super::transactions::{Guard, Transactions};
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::context::{Answers, Context, detach};
+use super::membership::Membership;
+use super::offsets::Offsets;
+use super::record::{Change, Record};
+use super::transactions::Transactions;
 use crate::coordinator::{Deadlines, Entry, Journal, Layout, Machine, MalformedRecord, Now};
-use crate::log::{EndMarker, Producer};
+use crate::log::EndMarker;
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::settings::Settings;
 
@@ -37,7 +38,7 @@ pub(crate) struct Shard {
 
 #[derive(Debug)]
 struct Group {
-    membership: ClassicGroup,
+    membership: Membership,
     offsets: Offsets,
     /// Whether it ever had an offset, or was loaded from a record.
     stored: bool,
@@ -93,14 +94,14 @@ impl Machine for Shard {
     fn start(&mut self, now: Now) {
         self.context.now = now;
         for id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.change(&id, ClassicGroup::resume);
+            self.change(&id, Membership::resume);
         }
     }
 
     fn advance(&mut self, now: Now) {
         self.context.now = now;
         while let Some(id) = self.deadlines.pop_due(now.instant) {
-            self.change(&id, ClassicGroup::expire);
+            self.change(&id, Membership::expire);
         }
     }
 
@@ -133,17 +134,11 @@ impl Shard {
                 }
             }
             Record::Group { group: id, value } => {
-                self.deadlines.cancel(&id);
-                let group = self.group_or_new(&id);
-                group.stored = value.is_some() || !group.offsets.is_empty();
-                group.membership = match value {
-                    Some(stored) => ClassicGroup::restore(detach(&id), stored),
-                    None => ClassicGroup::new(detach(&id)),
-                };
-                if !group.stored {
-                    self.groups.remove(&id);
-                }
+                let restore =
+                    |stored| Membership::Classic(ClassicGroup::restore(detach(&id), stored));
+                self.set_membership(&id, value.map(restore));
             }
+            Record::Consumer { group, change } => self.replay_consumer(&group, change),
         }
     }
 
@@ -155,6 +150,28 @@ impl Shard {
             let group = self.group_or_new(&id);
             group.offsets.propose(producer_id, topic, partition, value);
             group.stored = true;
+        }
+    }
+
+    fn replay_consumer(&mut self, id: &StrBytes, change: Change) {
+        if self.consumer_group(id).is_none() && !change.is_deletion() {
+            self.set_membership(id, Some(Membership::Consumer(ConsumerGroup::new(detach(id)))));
+        }
+        match (self.groups.get_mut(id).map(|group| &mut group.membership), change) {
+            (Some(Membership::Consumer(_)), Change::Epoch(None)) => self.set_membership(id, None),
+            (Some(Membership::Consumer(group)), change) => group.replay(change),
+            _ => {}
+        }
+    }
+
+    /// With none, the group stays only if it has offsets.
+    fn set_membership(&mut self, id: &StrBytes, membership: Option<Membership>) {
+        self.deadlines.cancel(id);
+        let group = self.group_or_new(id);
+        group.stored = membership.is_some() || !group.offsets.is_empty();
+        group.membership = membership.unwrap_or_else(|| Membership::new(detach(id)));
+        if !group.stored {
+            self.groups.remove(id);
         }
     }
 
@@ -174,128 +191,6 @@ impl Shard {
     pub(super) fn take_answers(&mut self) -> Answers {
         std::mem::take(&mut self.context.answers)
     }
-}
-
-/// Requests.
-impl Shard {
-    pub(super) fn join(&mut self, ticket: Ticket, join: &Join) {
-        let id = &join.request.group_id;
-        self.group_or_new(id);
-        self.change(id, |group, context| group.join(ticket, join, context));
-    }
-
-    pub(super) fn sync(&mut self, ticket: Ticket, request: &SyncGroupRequest) {
-        self.change(&request.group_id, |group, context| group.sync(ticket, request, context))
-            .unwrap_or(Err(ResponseError::UnknownMemberId))
-            .unwrap_or_else(|error| self.context.answers.refuse_sync(ticket, error));
-    }
-
-    pub(crate) fn heartbeat(&mut self, id: &StrBytes, member: Identity<'_>) -> Outcome {
-        self.change(id, |group, context| group.heartbeat(member, context))
-            .unwrap_or(Err(ResponseError::UnknownMemberId))
-    }
-
-    /// One outcome for each of `members`.
-    pub(crate) fn leave(&mut self, id: &StrBytes, members: &[MemberIdentity]) -> Vec<Outcome> {
-        self.change(id, |group, context| group.leave(members, context))
-            .unwrap_or_else(|| vec![Err(ResponseError::UnknownMemberId); members.len()])
-    }
-
-    /// Stores all of `commits` or none. From outside any generation it creates the group.
-    pub(crate) fn commit(
-        &mut self,
-        id: &StrBytes,
-        member: Identity<'_>,
-        commits: Vec<Commit<'_>>,
-    ) -> Outcome {
-        match self.change(id, |group, context| group.admit_commit(member, context)) {
-            Some(outcome) => outcome?,
-            None if member.generation < 0 => {}
-            None => return Err(ResponseError::GroupIdNotFound),
-        }
-        let unix_ms = self.context.now.unix_ms;
-        self.store(commits.into_iter().map(|commit| commit.into_record(id, unix_ms)).collect())
-    }
-
-    /// To be taken before the coordinator of a transaction is asked to vouch for a commit.
-    pub(crate) fn guard(&self) -> Guard {
-        self.transactions.guard()
-    }
-
-    /// Like [`commit`](Self::commit), but the offsets take effect only with the producer's marker.
-    pub(crate) fn commit_in_transaction(
-        &mut self,
-        id: &StrBytes,
-        member: Identity<'_>,
-        commits: Vec<Commit<'_>>,
-        producer: Producer,
-        guard: Guard,
-    ) -> Outcome {
-        match self.groups.get(id) {
-            Some(group) => group.membership.admit_transactional_commit(member)?,
-            None if member.generation < 0 => {}
-            None => return Err(ResponseError::GroupIdNotFound),
-        }
-        self.transactions.check(producer.id, guard)?;
-        let unix_ms = self.context.now.unix_ms;
-        let records: Vec<_> = commits.into_iter().map(|c| c.into_record(id, unix_ms)).collect();
-        self.context.journal.write_in_transaction(producer, &records, unix_ms)?;
-        records.into_iter().for_each(|record| self.replay_pending(producer.id, record));
-        Ok(())
-    }
-
-    pub(crate) fn end_transaction(&mut self, marker: EndMarker) {
-        self.context.journal.write_marker(marker, self.context.now.unix_ms);
-        self.load_marker(marker);
-    }
-
-    pub(crate) fn offsets(&self, id: &StrBytes) -> Option<&Offsets> {
-        self.groups.get(id).map(|group| &group.offsets)
-    }
-
-    /// One outcome for each of `partitions`, unless the whole request is refused.
-    pub(crate) fn delete_offsets(
-        &mut self,
-        id: &StrBytes,
-        partitions: &[(&StrBytes, i32)],
-    ) -> Result<Vec<Outcome>, ResponseError> {
-        let group = self.groups.get(id).ok_or(ResponseError::GroupIdNotFound)?;
-        let subscribed = group.membership.subscribed_topics()?;
-        let mut tombstones = Vec::new();
-        let delete = |&(topic, partition): &(&StrBytes, i32)| {
-            if subscribed.as_ref().is_none_or(|topics| topics.contains(topic)) {
-                return Err(ResponseError::GroupSubscribedToTopic);
-            }
-            if group.offsets.get(topic, partition).is_some()
-                || group.offsets.is_pending(topic, partition)
-            {
-                tombstones.push(offsets::tombstone(id, topic, partition));
-            }
-            Ok(())
-        };
-        let outcomes = partitions.iter().map(delete).collect();
-        self.store(tombstones)?;
-        Ok(outcomes)
-    }
-
-    /// Deletes a group that has no members, with its offsets.
-    pub(crate) fn delete(&mut self, id: &StrBytes) -> Outcome {
-        let group = self.groups.get(id).ok_or(ResponseError::GroupIdNotFound)?;
-        if !group.membership.is_empty() {
-            return Err(ResponseError::NonEmptyGroup);
-        }
-        let mut tombstones = group.offsets.tombstones(id, |_| true);
-        tombstones.push(Record::Group { group: id.clone(), value: None });
-        self.store(tombstones)
-    }
-
-    pub(crate) fn describe(&self, id: &StrBytes) -> Option<DescribedGroup> {
-        self.groups.get(id).map(|group| group.membership.describe())
-    }
-
-    pub(crate) fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        self.groups.values().map(|group| group.membership.summarize())
-    }
 
     fn store(&mut self, records: Vec<Record>) -> Outcome {
         self.context.write(&records)?;
@@ -306,18 +201,25 @@ impl Shard {
     fn group_or_new(&mut self, id: &StrBytes) -> &mut Group {
         if !self.groups.contains_key(id) {
             let id = detach(id);
-            let membership = ClassicGroup::new(id.clone());
+            let membership = Membership::new(id.clone());
             self.groups
                 .insert(id, Group { membership, offsets: Offsets::default(), stored: false });
         }
         self.groups.get_mut(id).expect("the group was just added")
     }
 
+    fn consumer_group(&self, id: &StrBytes) -> Option<&ConsumerGroup> {
+        match &self.groups.get(id)?.membership {
+            Membership::Consumer(group) => Some(group),
+            Membership::Classic(_) => None,
+        }
+    }
+
     /// Runs `change` on the group's membership, if there is such a group, and notes its deadline.
     fn change<T>(
         &mut self,
         id: &StrBytes,
-        change: impl FnOnce(&mut ClassicGroup, &mut Context) -> T,
+        change: impl FnOnce(&mut Membership, &mut Context) -> T,
     ) -> Option<T> {
         let Group { membership, stored, .. } = self.groups.get_mut(id)?;
         let result = change(membership, &mut self.context);

@@ -1,10 +1,13 @@
 //! The records of `__consumer_offsets`, in Kafka's formats. A key starts with its kind and a value
 //! with its version; a record with no value deletes its key.
 
+mod consumer;
+
 use bytes::{Buf, BufMut, Bytes};
 use klamm_protocol::{StrBytes, Uuid};
 
 use crate::coordinator::{MalformedRecord, Reader, Storable, Writer};
+pub(super) use consumer::{Change, Partition, Partitions, Phase, Profile, Progress, by_topic};
 
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
@@ -18,6 +21,7 @@ const TOPIC_ID_TAG: usize = 0;
 pub(super) enum Record {
     Offset { group: StrBytes, topic: StrBytes, partition: i32, value: Option<Committed> },
     Group { group: StrBytes, value: Option<StoredGroup> },
+    Consumer { group: StrBytes, change: Change },
 }
 
 /// A group's position in one partition.
@@ -58,7 +62,8 @@ pub(super) struct StoredMember {
 
 impl Storable for Record {
     fn subject(&self) -> &str {
-        let (Self::Offset { group, .. } | Self::Group { group, .. }) = self;
+        let (Self::Offset { group, .. } | Self::Group { group, .. } | Self::Consumer { group, .. }) =
+            self;
         group
     }
 
@@ -77,13 +82,14 @@ impl Storable for Record {
                 key.string(group)?;
                 value.as_ref().map(StoredGroup::encode)
             }
+            Self::Consumer { group, change } => return change.encode(group),
         };
         Some((key.out, if let Some(value) = value { Some(value?) } else { None }))
     }
 }
 
 impl Record {
-    /// Gives `None` for the kinds of record that other group protocols write.
+    /// Gives `None` for the kinds of record that this broker has no use for.
     pub(super) fn decode(
         mut key: &[u8],
         value: Option<&[u8]>,
@@ -93,6 +99,7 @@ impl Record {
         let record = match kind {
             LEGACY_OFFSET_KEY | OFFSET_KEY => Self::decode_offset(key, value),
             GROUP_KEY => Self::decode_group(key, value),
+            _ if consumer::KEYS.contains(&kind) => Self::decode_consumer(kind, key, value),
             _ => return Ok(None),
         };
         record.map(Some).ok_or(MalformedRecord)
@@ -106,6 +113,10 @@ impl Record {
             partition: key.i32()?,
             value,
         })
+    }
+
+    fn decode_consumer(kind: i16, mut key: Reader<'_>, value: Option<&[u8]>) -> Option<Self> {
+        Some(Self::Consumer { group: key.string()?, change: Change::decode(kind, key, value)? })
     }
 
     fn decode_group(mut key: Reader<'_>, value: Option<&[u8]>) -> Option<Self> {
