@@ -10,6 +10,7 @@ use klamm_protocol::records::{Attributes, BatchHeader, Header, Headers, Record, 
 
 use super::run::{Entry, Receipts, Run, RunBatch};
 use crate::cluster::CommittedOffset;
+use crate::telemetry::Origin;
 use crate::topic::{Topic, TopicPartition};
 
 /// A record that the consumer lends. It counts as finished when the program asks for more
@@ -97,7 +98,11 @@ impl<'a> RecordRef<'a> {
     /// instrument a future with it.
     #[cfg(feature = "opentelemetry")]
     pub fn span(&self) -> tracing::Span {
-        crate::telemetry::spans::process(self.topic_partition(), self.offset(), self.headers())
+        crate::telemetry::spans::process(self.origin())
+    }
+
+    pub(crate) fn origin(&self) -> Origin<'a> {
+        (self.topic_partition(), self.offset(), self.headers())
     }
 
     /// What to commit once this record and all before it are handled.

@@ -13,6 +13,7 @@ use super::assignment::Assignment;
 use super::interceptor::Interceptors;
 use super::observation::{Standing, is_group_failure};
 use super::position::{self, Position};
+use super::record::RecordRef;
 use super::run::Run;
 use crate::cluster::{Cluster, CommittedOffsets, Coordinator, TopicResults, fetch_committed};
 use crate::config::ConsumerSettings;
@@ -163,14 +164,10 @@ impl Shared {
     }
 
     /// Counts and traces a run that is going to the program.
-    pub(super) fn note_delivery(&self, run: &Run) {
+    pub(super) fn note_delivery(&self, run: &Arc<Run>) {
         self.meters.on_decoded(&run.partition.topic, run.entries.len());
         if let Some(tracer) = &self.tracer {
-            let entries = run.entries.iter();
-            tracer.receive(
-                &run.partition,
-                entries.map(|e| e.span.headers(&run.batches[e.batch].body)),
-            );
+            tracer.receive((0..run.entries.len()).map(|index| RecordRef::new(run, index).origin()));
         }
     }
 

@@ -62,9 +62,10 @@ where
     V: Deserializer,
     F: Future<Output = HandlerResult>,
 {
+    let span = round.span();
     let outcome = tokio::select! {
         biased;
-        outcome = handler::call(handler, timeout) => outcome,
+        outcome = span.around(handler::call(handler, timeout)) => outcome,
         () = round.overstay() => return Ok(Ok(())),
     };
     // A handler that fails because its transaction has is not at fault.

@@ -13,6 +13,8 @@ use crate::codec::Deserializer;
 use crate::consumer::RawRecord;
 use crate::error::Result;
 use crate::producer::Producer;
+use crate::telemetry::ProcessorMeters;
+use crate::telemetry::spans::{ProcessSpan, Tracer};
 use crate::topic::Topic;
 
 /// How a partition's jobs are told that it is going.
@@ -32,6 +34,8 @@ pub(super) struct Worker<K, V, H> {
     pub(super) timeout: Option<Duration>,
     pub(super) dead_letters: Option<(DeadLetters, Producer)>,
     pub(super) environment: Environment,
+    pub(super) meters: ProcessorMeters,
+    pub(super) tracer: Option<Tracer>,
 }
 
 impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
@@ -45,6 +49,7 @@ impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
         H: Fn(RecordOf<K, V>) -> F,
         F: Future<Output = HandlerResult>,
     {
+        let mut tally = self.meters.tally();
         for raw in records.into_iter().take_while(|_| !stop.is_cancelled()) {
             let mut attempts = Attempts::default();
             let cause = loop {
@@ -52,12 +57,14 @@ impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
                     Ok(record) => record,
                     Err(error) => break Some(Cause::Undecodable(error)),
                 };
-                match self.attempt(|| (self.handler)(record), &mut attempts, &stop).await {
+                let call = || (self.handler)(record);
+                match self.attempt(std::slice::from_ref(&raw), call, &mut attempts, &stop).await {
                     Verdict::Again => {}
                     Verdict::Stopped => return Ok(()),
                     Verdict::Ended(cause) => break cause,
                 }
             };
+            tally.handled += u64::from(cause.is_none());
             self.conclude([raw], cause).await?;
         }
         Ok(())
@@ -79,11 +86,20 @@ impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
                 match record::decode_run(&records, &self.topic, attempts.number()) {
                     Ok(batch) => (
                         batch.len(),
-                        self.attempt(|| (self.handler)(batch), &mut attempts, &stop).await,
+                        self.attempt(
+                            &records[..batch.len()],
+                            || (self.handler)(batch),
+                            &mut attempts,
+                            &stop,
+                        )
+                        .await,
                     ),
                     Err(error) => (1, Verdict::Ended(Some(Cause::Undecodable(error)))),
                 };
             if let Verdict::Ended(cause) = verdict {
+                if cause.is_none() {
+                    self.meters.handled.increment(count as u64);
+                }
                 let rest = records.split_off(count);
                 self.conclude(std::mem::replace(&mut records, rest), cause).await?;
                 attempts = Attempts::default();
@@ -94,16 +110,20 @@ impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
 
     async fn attempt<F: Future<Output = HandlerResult>>(
         &self,
+        records: &[RawRecord],
         call: impl FnOnce() -> F,
         attempts: &mut Attempts,
         stop: &CancellationToken,
     ) -> Verdict {
-        let Err(error) = handler::call(call, self.timeout).await else {
+        let span =
+            ProcessSpan::start(self.tracer.as_ref(), records.iter().map(|raw| raw.view().origin()));
+        let Err(error) = span.around(handler::call(call, self.timeout)).await else {
             return Verdict::Ended(None);
         };
         let Some(pause) = attempts.pause_after(&error, self.retry, &self.environment) else {
             return Verdict::Ended(Some(Cause::Handler { error, attempts: attempts.number() }));
         };
+        self.meters.retried.increment(records.len() as u64);
         tracing::warn!(%error, ?pause, "a handler failed, and will be tried again");
         stop.run_until_cancelled(tokio::time::sleep(pause))
             .await
@@ -118,9 +138,15 @@ impl<K: Deserializer, V: Deserializer, H> Worker<K, V, H> {
     ) -> Result<()> {
         match (cause, &self.dead_letters) {
             (None, _) => {}
-            (Some(cause), None) => return Err(cause.into_error(&records.as_ref()[0])),
+            (Some(cause), None) => {
+                self.meters.failed.increment(records.as_ref().len() as u64);
+                return Err(cause.into_error(&records.as_ref()[0]));
+            }
             (Some(cause), Some((dead_letters, producer))) => {
                 let sent = set_aside(producer, dead_letters, records.as_ref(), &cause).await;
+                let outcome =
+                    if sent.is_ok() { &self.meters.dead_lettered } else { &self.meters.failed };
+                outcome.increment(records.as_ref().len() as u64);
                 sent.map_err(|error| {
                     error.context(format_args!("cannot set {:?} aside", records.as_ref()[0]))
                 })?;

@@ -45,9 +45,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::Cluster;
 use crate::codec::Deserializer;
-use crate::consumer::ConsumerBuilder;
+use crate::consumer::{ConsumerBuilder, Health};
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::ProducerBuilder;
+use crate::telemetry::ProcessorMeters;
+use crate::telemetry::spans::Tracer;
 use crate::topic::Topic;
 
 const DEFAULT_CONCURRENCY: usize = 16;
@@ -151,6 +153,11 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
         Self { drain_timeout, ..self }
     }
 
+    /// Makes `health`, and its clones, tell of this processor's consumer while it runs.
+    pub fn health(self, health: &Health) -> Self {
+        self.consumer(|consumer| consumer.health(health))
+    }
+
     /// Changes the consumer beneath: its timeouts, its assignor, further topics of the same types,
     /// or a rebalance listener, whose `revoked` is called once the handlers have drained.
     pub fn consumer(self, change: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder) -> Self {
@@ -237,7 +244,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
             None => None,
         };
         let (consumer, notices) = self.consumer.build_with_notices().await?;
-        let Self { topic, retry, timeout, shutdown, drain_timeout, cluster, .. } = self;
+        let Self { topic, retry, timeout, shutdown, drain_timeout, cluster, group, .. } = self;
         let worker = Worker {
             topic,
             handler,
@@ -245,6 +252,8 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
             timeout,
             dead_letters,
             environment: cluster.environment().clone(),
+            meters: ProcessorMeters::new(cluster.client_id(), &group),
+            tracer: Tracer::new(cluster.client_id(), Some(&group)),
         };
         Ok((Engine::new(consumer, notices, limits, shutdown, drain_timeout), Arc::new(worker)))
     }

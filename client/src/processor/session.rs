@@ -21,6 +21,8 @@ use crate::codec::Deserializer;
 use crate::consumer::{Consumer, Notice, Notices, RawRecord};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Handover;
+use crate::telemetry::ProcessorMeters;
+use crate::telemetry::spans::{ProcessSpan, Tracer};
 use crate::topic::Topic;
 use crate::transaction::{Transaction, TransactionWriter, TransactionalProducer};
 
@@ -54,10 +56,14 @@ pub struct Session<K, V> {
     batch_bytes: usize,
     drain_timeout: Duration,
     environment: Environment,
+    meters: ProcessorMeters,
+    tracer: Option<Tracer>,
     /// What has been read and not committed.
     backlog: VecDeque<RawRecord>,
     /// How many of those the latest transaction covers.
     in_hand: usize,
+    /// Whether it sets them aside.
+    is_setting_aside: bool,
     /// How many of them are to be handled alone, to find the one that failed their batch.
     suspects: usize,
     attempts: Attempts,
@@ -95,8 +101,11 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
             batch_bytes: processor.buffer_bytes,
             drain_timeout: processor.drain_timeout,
             environment: processor.cluster.environment().clone(),
+            meters: ProcessorMeters::new(processor.cluster.client_id(), &processor.group),
+            tracer: Tracer::new(processor.cluster.client_id(), Some(&processor.group)),
             backlog: VecDeque::new(),
             in_hand: 0,
+            is_setting_aside: false,
             suspects: 0,
             attempts: Attempts::default(),
             resume_at: Instant::now(),
@@ -119,7 +128,7 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
                 &self.topic,
                 self.attempts.number(),
             );
-            self.in_hand = batch.as_ref().map_or(1, Vec::len);
+            (self.in_hand, self.is_setting_aside) = (batch.as_ref().map_or(1, Vec::len), false);
             match batch {
                 Ok(batch) => {
                     let Some(transaction) = self.begin().await? else { continue };
@@ -238,6 +247,9 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
         self.is_committing = false;
         match outcome {
             Ok(()) => {
+                let ProcessorMeters { handled, dead_lettered, .. } = &self.meters;
+                let outcome = if self.is_setting_aside { dead_lettered } else { handled };
+                outcome.increment(self.in_hand as u64);
                 self.backlog.drain(..self.in_hand).for_each(RawRecord::done);
                 (self.attempts, self.suspects) =
                     (Attempts::default(), self.suspects.saturating_sub(self.in_hand));
@@ -254,6 +266,7 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
     /// Has the batch come again after a pause, or one record at a time, or sets its one record aside.
     pub(super) async fn on_failure(&mut self, error: HandlerError) -> Result<()> {
         if let Some(pause) = self.attempts.pause_after(&error, self.retry, &self.environment) {
+            self.meters.retried.increment(self.in_hand as u64);
             tracing::warn!(%error, ?pause, "a handler failed, and will be tried again");
             self.resume_at = Instant::now() + pause;
         } else if self.in_hand > 1 && self.dead_letters.is_some() {
@@ -268,8 +281,10 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
     async fn set_aside(&mut self, cause: Cause) -> Result<()> {
         let record = self.backlog[0].clone();
         let Some(dead_letters) = self.dead_letters.clone() else {
+            self.meters.failed.increment(self.in_hand as u64);
             return Err(cause.into_error(&record));
         };
+        self.is_setting_aside = true;
         let Some(transaction) = self.begin().await? else { return Ok(()) };
         // If this fails it dooms the transaction, and the commit says why.
         let _ = transaction.enqueue(dead_letters.letter(&record, &cause)).await;
@@ -290,6 +305,14 @@ impl<K: Deserializer, V: Deserializer> Round<'_, K, V> {
     /// for a passing reason, such as a rebalance; the batch then comes again, here or elsewhere.
     pub async fn commit(self) -> Result<bool> {
         self.session.commit(self.transaction).await
+    }
+
+    pub(super) fn span(&self) -> ProcessSpan {
+        let Session { tracer, backlog, in_hand, .. } = &*self.session;
+        ProcessSpan::start(
+            tracer.as_ref(),
+            backlog.range(..*in_hand).map(|raw| raw.view().origin()),
+        )
     }
 
     /// Returns once a shutdown has waited long enough, and keeps the member in its group till then.

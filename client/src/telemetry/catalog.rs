@@ -37,4 +37,7 @@ catalog! {
     COMMITS = "klamm_consumer_commits_total", Count, "Requests to commit offsets";
     REBALANCES = "klamm_consumer_rebalances_total", Count,
         "Times that the group assigned, revoked or took away partitions";
+
+    PROCESSED_RECORDS = "klamm_processor_records_total", Count, "What became of records";
+    TRANSACTIONS = "klamm_transactions_total", Count, "How transactions ended";
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::catalog::*;
 use super::instruments::{Counters, Labels, Level};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::topic::TopicPartition;
 
 /// One for all the connections of a client.
@@ -174,5 +174,58 @@ impl ConsumerMeters {
 
     pub(crate) fn lag(&self, TopicPartition { topic, partition }: &TopicPartition) -> Level {
         LAG.level(&self.labels.with("topic", topic).with("partition", partition))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ProcessorMeters {
+    pub(crate) handled: Counter,
+    pub(crate) retried: Counter,
+    pub(crate) dead_lettered: Counter,
+    pub(crate) failed: Counter,
+}
+
+/// Counts handled records, and reports them together when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Tally<'a> {
+    counter: &'a Counter,
+    pub(crate) handled: u64,
+}
+
+impl ProcessorMeters {
+    pub(crate) fn new(client_id: &str, group: &str) -> Self {
+        let labels = Labels::of_client(client_id).with("group", group);
+        let [handled, retried, dead_lettered, failed] =
+            ["handled", "retried", "dead_lettered", "failed"]
+                .map(|outcome| PROCESSED_RECORDS.counter(&labels.with("outcome", outcome)));
+        Self { handled, retried, dead_lettered, failed }
+    }
+
+    pub(crate) fn tally(&self) -> Tally<'_> {
+        Tally { counter: &self.handled, handled: 0 }
+    }
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.counter.increment(self.handled);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct TransactionMeters(Counters);
+
+impl TransactionMeters {
+    pub(crate) fn new(client_id: &str) -> Self {
+        Self(TRANSACTIONS.counters(&Labels::of_client(client_id), "outcome"))
+    }
+
+    pub(crate) fn on_end(&self, outcome: &Result<()>) {
+        let outcome = match outcome {
+            Ok(()) => "committed",
+            Err(error) if error.kind() == ErrorKind::Aborted => "aborted",
+            Err(_) => "failed",
+        };
+        self.0.add(outcome, 1);
     }
 }

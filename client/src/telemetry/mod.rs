@@ -8,4 +8,12 @@ mod meters;
 pub(crate) mod spans;
 
 pub(crate) use instruments::Level;
-pub(crate) use meters::{ConsumerMeters, ProducerMeters, RequestMeters};
+use klamm_protocol::records::Headers;
+pub(crate) use meters::{
+    ConsumerMeters, ProcessorMeters, ProducerMeters, RequestMeters, TransactionMeters,
+};
+
+use crate::topic::TopicPartition;
+
+/// What a span needs of a fetched record: its partition, its offset and its headers.
+pub(crate) type Origin<'a> = (&'a TopicPartition, i64, Headers<'a>);

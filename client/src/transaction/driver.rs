@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, Coordinator};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::{Offsets, Seat};
 use crate::producer::{Ending, Opening, Producer, Scope};
+use crate::telemetry::TransactionMeters;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
@@ -31,6 +32,9 @@ pub(super) struct Driver {
     open: Option<Open>,
     /// Whether the program has yet to hear how its last commit went.
     owes_outcome: bool,
+    meters: TransactionMeters,
+    /// Whether the last transaction has ended and is not in the metrics yet.
+    is_uncounted: bool,
 }
 
 struct Open {
@@ -58,6 +62,8 @@ impl Remote {
 impl Driver {
     pub(super) fn spawn(cluster: Cluster, requests: Requests, producer: Producer) -> Remote {
         let driver = Self {
+            meters: TransactionMeters::new(cluster.client_id()),
+            is_uncounted: false,
             cluster,
             requests,
             producer,
@@ -131,7 +137,17 @@ impl Driver {
         let Ending { has_records, doom } = scope.end().await;
         let is_doomed = doom.is_some();
         self.machine.end(doom, has_records || has_offsets);
+        self.is_uncounted = true;
+        self.count_outcome();
         is_doomed
+    }
+
+    fn count_outcome(&mut self) {
+        if let Some(outcome) = self.machine.outcome()
+            && std::mem::take(&mut self.is_uncounted)
+        {
+            self.meters.on_end(outcome);
+        }
     }
 
     /// How the last transaction ended, as far as that can be learnt in time.
@@ -168,6 +184,7 @@ impl Driver {
         let (deadline, mut backoff) = (Instant::now() + limit, self.cluster.backoff());
         while let Some(step) = self.machine.step() {
             let failure = self.take(step, deadline).await;
+            self.count_outcome();
             if let Some(failure) = failure.filter(|_| self.machine.step() == Some(step))
                 && !backoff.sleep_before(deadline).await
             {

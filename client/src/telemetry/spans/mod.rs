@@ -3,16 +3,17 @@
 
 mod carrier;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use klamm_protocol::records::{Header, Headers};
 use opentelemetry::trace::TraceContextExt;
 use tracing::field::Empty;
-use tracing::{Level, Span};
+use tracing::{Instrument, Level, Span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
+use super::Origin;
 use crate::error::Error;
-use crate::topic::TopicPartition;
 
 const TARGET: &str = "klamm::messaging";
 
@@ -21,18 +22,18 @@ const MAX_LINKS: usize = 128;
 
 /// A span with every attribute that some operation has, since `tracing` takes no others later.
 macro_rules! messaging_span {
-    ($name:literal, $type:literal, $kind:expr, $topic:expr) => {
+    ($name:literal, $type:literal, $kind:expr) => {
         tracing::info_span!(
             target: TARGET,
             $name,
-            otel.name = format!(concat!($name, " {}"), $topic),
+            otel.name = Empty,
             otel.kind = $kind,
             otel.status_description = Empty,
             error.type = Empty,
             messaging.system = "kafka",
             messaging.operation.name = $name,
             messaging.operation.type = $type,
-            messaging.destination.name = $topic,
+            messaging.destination.name = Empty,
             messaging.destination.partition.id = Empty,
             messaging.kafka.offset = Empty,
             messaging.batch.message_count = Empty,
@@ -54,6 +55,10 @@ pub(crate) struct Tracer {
 #[derive(Debug, Default)]
 pub(crate) struct SendSpan(Option<Box<Sending>>);
 
+/// One attempt of a handler.
+#[derive(Debug)]
+pub(crate) struct ProcessSpan(Span);
+
 #[derive(Debug)]
 struct Sending {
     span: Span,
@@ -72,7 +77,8 @@ impl Tracer {
         let given = carrier::extract(headers);
         let is_creation_context = given.is_none();
         let kind = if is_creation_context { "producer" } else { "client" };
-        let span = messaging_span!("send", "send", kind, topic);
+        let span = messaging_span!("send", "send", kind);
+        name(&span, "send", topic);
         self.sign(&span);
         if let Some(context) = given {
             span.add_link(context.span().span_context().clone());
@@ -81,15 +87,9 @@ impl Tracer {
     }
 
     /// Marks the moment at which a run of records goes to the program.
-    pub(crate) fn receive<'a>(
-        &self,
-        partition: &TopicPartition,
-        records: impl ExactSizeIterator<Item = Headers<'a>>,
-    ) {
+    pub(crate) fn receive<'a>(&self, records: impl ExactSizeIterator<Item = Origin<'a>> + Clone) {
         if records.len() > 0 {
-            let span = messaging_span!("poll", "receive", "client", &*partition.topic);
-            self.sign(&span);
-            cover(&span, partition, records);
+            self.sign(&cover(messaging_span!("poll", "receive", "client"), "poll", records));
         }
     }
 
@@ -117,13 +117,44 @@ impl SendSpan {
     }
 }
 
+impl ProcessSpan {
+    /// A lone record's span is in the trace that sent it. A batch's links to its records' traces.
+    pub(crate) fn start<'a>(
+        tracer: Option<&Tracer>,
+        records: impl ExactSizeIterator<Item = Origin<'a>> + Clone,
+    ) -> Self {
+        let Some((tracer, first)) =
+            tracer.and_then(|tracer| Some((tracer, records.clone().next()?)))
+        else {
+            return Self(Span::none());
+        };
+        let span = match records.len() {
+            1 => process(first),
+            _ => cover(messaging_span!("process", "process", "consumer"), "process", records),
+        };
+        tracer.sign(&span);
+        Self(span)
+    }
+
+    /// Runs `work` inside the span, and notes its failure.
+    pub(crate) async fn around<E: Display>(
+        self,
+        work: impl Future<Output = Result<(), E>>,
+    ) -> Result<(), E> {
+        let outcome = work.instrument(self.0.clone()).await;
+        outcome.inspect_err(|error| fail(&self.0, "Handler", &error.to_string()))
+    }
+}
+
 /// A span for handling one record, in the trace that sent it.
-pub(crate) fn process(partition: &TopicPartition, offset: i64, headers: Headers<'_>) -> Span {
-    let span = messaging_span!("process", "process", "consumer", &*partition.topic);
+pub(crate) fn process((partition, offset, headers): Origin<'_>) -> Span {
+    let span = messaging_span!("process", "process", "consumer");
+    if span.is_disabled() {
+        return span;
+    }
+    name(&span, "process", &partition.topic);
     place(&span, partition.partition, Some(offset));
-    if !span.is_disabled()
-        && let Some(context) = carrier::extract(headers)
-    {
+    if let Some(context) = carrier::extract(headers) {
         span.add_link(context.span().span_context().clone());
         // This fails only if the subscriber has no OpenTelemetry layer.
         let _ = span.set_parent(context);
@@ -131,16 +162,31 @@ pub(crate) fn process(partition: &TopicPartition, offset: i64, headers: Headers<
     span
 }
 
+/// Makes `span` that of a batch. It has a topic or a partition only if all the records share it.
 fn cover<'a>(
-    span: &Span,
-    partition: &TopicPartition,
-    records: impl ExactSizeIterator<Item = Headers<'a>>,
-) {
-    place(span, partition.partition, None);
+    span: Span,
+    operation: &str,
+    records: impl ExactSizeIterator<Item = Origin<'a>> + Clone,
+) -> Span {
+    let mut partitions = records.clone().map(|(partition, ..)| partition);
+    if let Some(first) = partitions.next() {
+        if partitions.clone().all(|partition| partition.topic == first.topic) {
+            name(&span, operation, &first.topic);
+        }
+        if partitions.all(|partition| partition == first) {
+            place(&span, first.partition, None);
+        }
+    }
     span.record("messaging.batch.message_count", records.len() as i64);
-    for context in records.filter_map(carrier::extract).take(MAX_LINKS) {
+    for context in records.filter_map(|(.., headers)| carrier::extract(headers)).take(MAX_LINKS) {
         span.add_link(context.span().span_context().clone());
     }
+    span
+}
+
+fn name(span: &Span, operation: &str, topic: &str) {
+    span.record("otel.name", format!("{operation} {topic}"));
+    span.record("messaging.destination.name", topic);
 }
 
 fn place(span: &Span, partition: i32, offset: Option<i64>) {

@@ -2,8 +2,8 @@
 
 use klamm_protocol::records::{Header, Headers};
 
+use super::Origin;
 use crate::error::Error;
-use crate::topic::TopicPartition;
 
 /// There can be none, so the code that would use one is compiled away.
 #[derive(Debug, Clone)]
@@ -11,6 +11,9 @@ pub(crate) enum Tracer {}
 
 #[derive(Debug, Default)]
 pub(crate) struct SendSpan {}
+
+#[derive(Debug)]
+pub(crate) struct ProcessSpan {}
 
 impl Tracer {
     pub(crate) fn new(_client_id: &str, _group: Option<&str>) -> Option<Self> {
@@ -21,11 +24,7 @@ impl Tracer {
         match *self {}
     }
 
-    pub(crate) fn receive<'a>(
-        &self,
-        _partition: &TopicPartition,
-        _records: impl ExactSizeIterator<Item = Headers<'a>>,
-    ) {
+    pub(crate) fn receive<'a>(&self, _records: impl Iterator<Item = Origin<'a>>) {
         match *self {}
     }
 }
@@ -34,4 +33,19 @@ impl SendSpan {
     pub(crate) fn inject(&self, _add: impl FnMut(Header<'_>)) {}
 
     pub(crate) fn end(self, _outcome: impl FnOnce() -> Result<(i32, Option<i64>), Error>) {}
+}
+
+impl ProcessSpan {
+    #[inline]
+    pub(crate) fn start<'a>(
+        _: Option<&Tracer>,
+        _records: impl Iterator<Item = Origin<'a>>,
+    ) -> Self {
+        Self {}
+    }
+
+    #[inline]
+    pub(crate) fn around<F>(self, work: F) -> F {
+        work
+    }
 }
