@@ -124,44 +124,40 @@ async fn group_is_shared_with_java_under_each_assignor_whoever_leads() {
     }
 }
 
-mod on_kafka {
-    use super::*;
-
-    #[tokio::test]
-    #[ignore = "needs Java and Apache Kafka: run tests/interop/run"]
-    async fn read_committed_shows_exactly_what_java_s_transactions_committed() {
-        let (scene, committed) = (Scene::new(1).await, ["kept-1", "plain", "kept-2", "kept-3"]);
-        let Scene { bed, topic, .. } = &scene;
-        let mut java = Peer::start(bed, topic.name(), "transactions");
-        let script = "a send 0 gone-1, b send 0 kept-1, - send 0 plain, a send 0 gone-2, a abort, a send 0 kept-2, \
-                      b commit, b send 0 gone-3, a send 0 kept-3, a commit, b abort, c send 0 open, - send 0 behind";
-        for line in script.split(", ") {
-            java.step(line).await;
-        }
-        assert_eq!(bed.values(topic).await, committed);
-
-        let mut uncommitted = bed
-            .kafka
-            .consumer()
-            .isolation(Isolation::ReadUncommitted)
-            .subscribe(topic)
-            .build()
-            .await
-            .unwrap();
-        assert_eq!(crate::consumer::take(&mut uncommitted, 9).await, [0, 1, 2, 3, 5, 7, 8, 11, 12]);
-
-        let mut member = scene.member().build().await.unwrap();
-        crate::consumer::take(&mut member, committed.len()).await;
-        java.step("c abort").await;
-        assert_eq!(within(member.recv()).await.unwrap().value(), Some(&b"behind"[..]));
-        while member.position(&topic.partition(0)).unwrap() < Some(14) {
-            assert!(within(member.poll_progress()).await.unwrap().is_empty());
-        }
-        member.commit().await.unwrap();
-        assert_eq!(
-            bed.committed(&scene.group, &topic.partition(0)).await,
-            Some(14),
-            "past the last marker"
-        );
+#[tokio::test]
+#[ignore = "needs Java: run tests/interop/run"]
+async fn read_committed_shows_exactly_what_java_s_transactions_committed() {
+    let (scene, committed) = (Scene::new(1).await, ["kept-1", "plain", "kept-2", "kept-3"]);
+    let Scene { bed, topic, .. } = &scene;
+    let mut java = Peer::start(bed, topic.name(), "transactions");
+    let script = "a send 0 gone-1, b send 0 kept-1, - send 0 plain, a send 0 gone-2, a abort, a send 0 kept-2, \
+                  b commit, b send 0 gone-3, a send 0 kept-3, a commit, b abort, c send 0 open, - send 0 behind";
+    for line in script.split(", ") {
+        java.step(line).await;
     }
+    assert_eq!(bed.values(topic).await, committed);
+
+    let mut uncommitted = bed
+        .kafka
+        .consumer()
+        .isolation(Isolation::ReadUncommitted)
+        .subscribe(topic)
+        .build()
+        .await
+        .unwrap();
+    assert_eq!(crate::consumer::take(&mut uncommitted, 9).await, [0, 1, 2, 3, 5, 7, 8, 11, 12]);
+
+    let mut member = scene.member().build().await.unwrap();
+    crate::consumer::take(&mut member, committed.len()).await;
+    java.step("c abort").await;
+    assert_eq!(within(member.recv()).await.unwrap().value(), Some(&b"behind"[..]));
+    while member.position(&topic.partition(0)).unwrap() < Some(14) {
+        assert!(within(member.poll_progress()).await.unwrap().is_empty());
+    }
+    member.commit().await.unwrap();
+    assert_eq!(
+        bed.committed(&scene.group, &topic.partition(0)).await,
+        Some(14),
+        "past the last marker"
+    );
 }

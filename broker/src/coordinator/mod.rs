@@ -29,6 +29,8 @@ pub(crate) use driver::{Driver, Node, Outlet};
 pub(crate) use journal::{Journal, Storable};
 pub(crate) use machine::{Entry, Layout, Machine, Now};
 pub(crate) use pending::{Barrier, Pending};
+#[cfg(test)]
+pub(crate) use tenure::replay;
 use tenure::{Loaded, Tenures};
 
 /// How long a request waits for shards to load. Most take less than a client's back-off would.

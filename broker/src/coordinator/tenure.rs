@@ -42,7 +42,7 @@ pub(super) struct Leadership {
 
 /// Why a shard could not be loaded, or had to be dropped.
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub(crate) enum Failure {
     #[error("its log is unavailable: {0}")]
     Unavailable(#[from] ResponseError),
     #[error("its log refused a write: {0}")]
@@ -142,7 +142,8 @@ impl<O: Outlet> Tenures<O> {
     }
 }
 
-fn replay(
+/// Gives `shard` the records or the marker of one batch.
+pub(crate) fn replay(
     batch: &Batch<'_>,
     shard: &mut impl Machine,
     image: &Image,

@@ -27,16 +27,15 @@ impl Transactions {
         Guard { markers: self.markers }
     }
 
-    /// Fails if the producer's transaction may have ended since `guard`.
+    /// Fails if the producer's transaction may have ended since `guard`. Producers retry the error,
+    /// and the coordinator is then asked afresh.
     pub(super) fn check(&self, producer_id: i64, guard: Guard) -> Result<(), ResponseError> {
         let since = (self.markers - guard.markers) as usize;
-        if self.ended.iter().take(since).any(|&ended| ended == producer_id) {
-            Err(ResponseError::InvalidTxnState)
-        } else if since > self.ended.len() {
-            Err(ResponseError::CoordinatorNotAvailable)
-        } else {
-            Ok(())
+        let has_ended = self.ended.iter().take(since).any(|&ended| ended == producer_id);
+        if has_ended || since > self.ended.len() {
+            return Err(ResponseError::CoordinatorNotAvailable);
         }
+        Ok(())
     }
 
     pub(super) fn extend(&mut self, producer_id: i64, group: StrBytes) {

@@ -52,9 +52,10 @@ impl From<SequenceError> for Rejection {
         let error = match cause {
             SequenceError::StaleEpoch { .. } => ResponseError::InvalidProducerEpoch,
             SequenceError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
-            SequenceError::NotCleared | SequenceError::InTransaction => {
-                ResponseError::InvalidTxnState
-            }
+            // A marker came in between, perhaps that of the transaction before. Producers retry
+            // this error, and the coordinator is then asked afresh.
+            SequenceError::NotCleared => ResponseError::NotEnoughReplicas,
+            SequenceError::InTransaction => ResponseError::InvalidTxnState,
             SequenceError::StaleCoordinator { .. } => ResponseError::TransactionCoordinatorFenced,
         };
         Self::new(error, format!("the batch is out of turn: {cause}"))

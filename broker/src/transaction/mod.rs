@@ -20,3 +20,6 @@ pub(crate) use producer_ids::ProducerIds;
 pub(crate) use shard::Shard;
 pub(crate) use state::{Protocol, State, Transaction};
 pub(crate) use verification::Claim;
+
+#[cfg(test)]
+mod tests;

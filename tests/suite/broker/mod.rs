@@ -9,3 +9,4 @@ mod lifecycle;
 mod parity;
 mod produce;
 mod topics;
+mod transactions;

@@ -5,9 +5,7 @@ use klamm_broker::Cluster;
 use klamm_protocol::Environment;
 use klamm_protocol::ResponseError::*;
 use klamm_protocol::Uuid;
-use klamm_protocol::messages::{
-    FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest, TransactionalId,
-};
+use klamm_protocol::messages::{FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest};
 use klamm_protocol::records::{Attributes, BatchHeader, Compression, Headers, Record};
 use klamm_tests::eventually;
 
@@ -211,14 +209,10 @@ async fn batches_that_would_trouble_consumers_are_refused() {
 }
 
 #[tokio::test]
-async fn transactions_and_writes_to_internal_topics_are_refused() {
+async fn transactional_batch_without_a_producer_and_writes_to_internal_topics_are_refused() {
     let cluster = Cluster::start().await.unwrap();
     let topic = RawTopic::create(cluster.node(1).address(), "t", 1, &[]).await;
-    assert_eq!(topic.produce(with_flag(Attributes::TRANSACTIONAL)).await, Err(InvalidTxnState));
-    let id = Some(TransactionalId("id".into()));
-    let request = InitProducerIdRequest::default().with_transactional_id(id);
-    let answer = topic.connection.call(&request, 5).await.unwrap();
-    assert_eq!(outcome(answer.error_code), Err(UnsupportedVersion));
+    assert_eq!(topic.produce(with_flag(Attributes::TRANSACTIONAL)).await, Err(InvalidRecord));
 
     let find = FindCoordinatorRequest::default().with_key("g".into());
     topic.connection.call(&find, 3).await.unwrap();

@@ -5,6 +5,7 @@ mod membership;
 mod offsets;
 mod records;
 mod static_members;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use tokio::time::Instant;
 use super::context::Ticket;
 use super::record::Record;
 use super::{Commit, Identity, Join, Shard};
-use crate::coordinator::{Machine, Now};
+use crate::coordinator::{Machine, Now, replay};
+use crate::metadata::Image;
 use crate::settings::Settings;
 
 type Outcome = Result<(), ResponseError>;
@@ -258,10 +260,7 @@ impl Stage {
         for bytes in &self.log {
             assert!(bytes.len() <= MAX_BATCH_BYTES);
             let batch = Batch::parse(bytes).unwrap().unwrap();
-            for record in batch.records(&mut Vec::new(), 0).unwrap().map(Result::unwrap) {
-                let record = Record::decode(record.key.unwrap(), record.value);
-                self.shard.replay(record.unwrap().unwrap());
-            }
+            replay(&batch, &mut self.shard, &Image::default(), &mut Vec::new()).unwrap();
         }
         self.shard.start(self.now);
     }

@@ -61,7 +61,7 @@ pub(crate) enum SequenceError {
     StaleEpoch { given: i16, current: i16 },
     #[error("its sequence number is {given}, and {expected} is next")]
     OutOfOrder { given: i32, expected: i32 },
-    #[error("it is not part of an open transaction")]
+    #[error("it is not known to be part of an open transaction")]
     NotCleared,
     #[error("it is not transactional, and its producer has a transaction open")]
     InTransaction,

@@ -1,3 +1,5 @@
+use klamm_protocol::records::Marker;
+
 use super::SequenceError::*;
 use super::*;
 
@@ -67,4 +69,58 @@ fn silent_producers_are_forgotten_as_new_ones_come() {
         producers.observe(&BatchHeader { producer_id, ..batch(0, 0, 1) }, None, now_ms);
     }
     assert!((100..=201).contains(&producers.by_id.len()));
+}
+
+fn transactional(epoch: i16, sequence: i32, base_offset: i64) -> BatchHeader {
+    BatchHeader { attributes: Attributes::TRANSACTIONAL, base_offset, ..batch(epoch, sequence, 1) }
+}
+
+fn marker(epoch: i16, coordinator_epoch: i32, bumps_epoch: bool) -> EndMarker {
+    let producer = Producer { id: 7, epoch };
+    EndMarker { producer, outcome: Marker::Abort, coordinator_epoch, bumps_epoch }
+}
+
+fn mark(producers: &mut Producers, marker: EndMarker, base_offset: i64) {
+    producers.observe(&BatchHeader { base_offset, ..marker.batch(0).header }, Some(marker), 0);
+}
+
+fn cleared_at(log_end: i64) -> Option<Clearance> {
+    Some(Clearance { log_end, leader_epoch: 0, new_epoch: false })
+}
+
+#[test]
+fn marker_voids_a_clearance_that_was_asked_for_before_it() {
+    let (mut producers, late) = (after([]), transactional(0, 0, 6));
+    assert_eq!(producers.admit(&late, 5, None), Err(NotCleared));
+    assert_eq!(producers.admit(&late, 5, cleared_at(5)), Ok(Admission::Append));
+    mark(&mut producers, marker(0, 0, false), 5);
+    assert_eq!(producers.admit(&late, 6, cleared_at(5)), Err(NotCleared));
+    assert_eq!(producers.admit(&late, 6, cleared_at(6)), Ok(Admission::Append));
+}
+
+#[test]
+fn second_batch_of_a_new_transactional_producer_cannot_overtake_the_first() {
+    let refused = after([]).admit(&transactional(0, 1, 5), 5, cleared_at(5));
+    assert_eq!(refused, Err(OutOfOrder { given: 1, expected: 0 }));
+}
+
+#[test]
+fn late_copy_of_a_marker_does_not_end_the_next_transaction() {
+    let mut producers = after([transactional(0, 0, 0)]);
+    mark(&mut producers, marker(1, 4, true), 1);
+    assert_eq!(producers.admit_marker(&marker(1, 5, true)), Ok(()));
+
+    producers.observe(&transactional(1, 0, 2), None, 0);
+    assert!(matches!(producers.admit_marker(&marker(1, 4, true)), Err(StaleEpoch { .. })));
+    assert!(matches!(producers.admit_marker(&marker(1, 3, false)), Err(StaleCoordinator { .. })));
+    assert_eq!(producers.admit_marker(&marker(2, 4, true)), Ok(()));
+}
+
+#[test]
+fn producer_with_an_open_transaction_is_never_forgotten() {
+    let mut producers = after([transactional(0, 0, 0)]);
+    for producer_id in 10..20 {
+        producers.observe(&BatchHeader { producer_id, ..batch(0, 0, 1) }, None, 2 * EXPIRY_MS);
+    }
+    assert_eq!(producers.admit(&transactional(0, 1, 11), 11, None), Ok(Admission::Append));
 }

@@ -1,5 +1,6 @@
 //! Klamm beside Apache Kafka, its tools and kcat.
 
+mod copier;
 mod million;
 mod tools;
 mod transactions;

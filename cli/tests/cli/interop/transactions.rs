@@ -1,4 +1,4 @@
-//! What only Apache Kafka can set up: transactions, trimmed logs and KIP-848 groups.
+//! What Apache's tools set up: transactions, trimmed logs and KIP-848 groups.
 
 use klamm_tests::unique;
 use serde_json::{Value, json};
@@ -19,7 +19,12 @@ fn fields<const N: usize>(kafka: &Kafka, group: &str, names: [&str; N]) -> Value
 #[test]
 #[ignore = "needs Apache Kafka: run tests/interop/run"]
 fn markers_aborts_and_open_transactions_are_told_apart() {
-    let (kafka, name) = with_topic("transactions");
+    [Kafka::apache(), Kafka::start()].iter().for_each(tell_transactions_apart);
+}
+
+fn tell_transactions_apart(kafka: &Kafka) {
+    let name = unique("transactions");
+    kafka.run(&format!("topic create {name} --partitions 1")).code(0);
     let mut peer = Running::start(kafka.tool(&format!("peer transactions --topic {name}")));
     let mut transact = |steps: &[&str]| {
         for step in steps {
@@ -27,7 +32,7 @@ fn markers_aborts_and_open_transactions_are_told_apart() {
             peer.line();
         }
     };
-    let lag = || fields(&kafka, &name, ["committed", "stable_end", "end", "lag", "status"]);
+    let lag = || fields(kafka, &name, ["committed", "stable_end", "end", "lag", "status"]);
     let read_all = || kafka.run(&format!("consume {name} --to end")).code(0).text();
 
     transact(&["a send 0 kept", "a commit"]);
@@ -40,7 +45,7 @@ fn markers_aborts_and_open_transactions_are_told_apart() {
 
     transact(&["a send 0 open", "- send 0 plain"]);
     assert_eq!((lag(), read_all()), (json!([1, 4, 6, 5, "open_transaction"]), "kept\n".into()));
-    assert!(fields(&kafka, &name, ["held_by_producer"])[0].is_i64());
+    assert!(fields(kafka, &name, ["held_by_producer"])[0].is_i64());
 
     transact(&["a commit"]);
     assert_eq!(lag(), json!([1, 7, 7, 6, "ok"]));
