@@ -100,6 +100,13 @@ impl Metadata {
         partition.replicas.iter().filter_map(|node| self.broker_racks.get(node)).cloned().collect()
     }
 
+    /// The route that has taken the place of `tried`, if a later leader is known.
+    pub(crate) fn route_after(&self, partition: &TopicPartition, tried: &Route) -> Option<Route> {
+        let route = self.route(partition).ok()?;
+        (route.topic_id == tried.topic_id && route.leader_epoch > tried.leader_epoch)
+            .then_some(route)
+    }
+
     /// Takes in a response, and gives what is now known of each topic that was asked about.
     pub(super) fn update(
         &mut self,
@@ -223,6 +230,7 @@ impl TopicMetadata {
 mod tests {
     use klamm_protocol::messages::metadata_response::MetadataResponseBroker;
 
+    use super::super::Hints;
     use super::*;
 
     /// Brokers 1 and 2 at `port`, and topic `t` with a leader and epoch for each partition.
@@ -259,6 +267,20 @@ mod tests {
         update(&mut metadata, 1, 7, &[(1, 5), (1, 5), (1, 5)]);
         update(&mut metadata, 1, 7, &[(2, 4), (2, 5)]);
         assert_eq!(leaders(&metadata), [Some(1), Some(2), Some(1)]);
+    }
+
+    #[test]
+    fn hint_counts_only_for_a_later_leader_of_the_same_topic_with_an_address() {
+        let (mut metadata, mut hints) = (Metadata::default(), Hints::default());
+        update(&mut metadata, 1, 7, &[(1, 5); 4]);
+        hints.add_broker(3, "new", 9);
+        for (number, id, leader, epoch) in [(0, 7, 3, 6), (1, 7, 2, 5), (2, 8, 2, 6), (3, 7, 4, 6)]
+        {
+            hints.add_leader(&TopicPartition::new("t", number), Uuid::from_u128(id), leader, epoch);
+        }
+        hints.apply(&mut metadata);
+        assert_eq!(leaders(&metadata), [Some(3), Some(1), Some(1), Some(1)]);
+        assert_eq!(metadata.address(3).unwrap(), Address::new("new", 9));
     }
 
     #[test]

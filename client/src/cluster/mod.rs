@@ -7,6 +7,7 @@ mod backoff;
 mod committed;
 mod connections;
 mod coordinator;
+mod hints;
 mod metadata;
 mod offsets;
 mod routing;
@@ -20,6 +21,7 @@ pub use committed::CommittedOffset;
 pub(crate) use committed::{CommittedOffsets, fetch_committed};
 pub(crate) use connections::Connections;
 pub(crate) use coordinator::Coordinator;
+pub(crate) use hints::Hints;
 use klamm_protocol::connection::Connection;
 use klamm_protocol::messages::MetadataRequest;
 use klamm_protocol::{Address, Environment};
@@ -99,6 +101,13 @@ impl Cluster {
         let (response, version) = self.ask_any(ask).await?;
         let mut metadata = self.0.metadata.lock();
         Ok(Arc::make_mut(&mut metadata).update(response, version, lookup))
+    }
+
+    /// Folds what a broker said of new leaders into the cache.
+    pub(crate) fn take_hints(&self, hints: Hints) {
+        if !hints.is_empty() {
+            hints.apply(Arc::make_mut(&mut self.0.metadata.lock()));
+        }
     }
 
     /// Like [`refresh`](Self::refresh), retried while no broker answers.

@@ -188,6 +188,8 @@ pub enum OffsetReset {
     Earliest,
     /// After the newest record. A partition added since subscribing is read from its start.
     Latest,
+    /// At the first record whose timestamp is at most this old, or else after the newest record.
+    ByDuration(Duration),
     /// Nowhere: the consumer gives an error until the program seeks.
     None,
 }

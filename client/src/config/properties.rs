@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use klamm_protocol::records::Compression;
 use klamm_protocol::{Address, InvalidAddress, StrBytes};
+use regex::Regex;
 
 use super::{
     Acks, AssignorName, GroupProtocol, Isolation, LONGEST_WAIT, OffsetReset, PartitionerName,
@@ -205,7 +206,24 @@ fn partitioner(text: &str) -> Parsed<PartitionerName> {
 
 fn offset_reset(text: &str) -> Parsed<OffsetReset> {
     use OffsetReset::*;
-    one_of(text, &[("earliest", Earliest), ("latest", Latest), ("none", None)])
+    match text.to_ascii_lowercase().strip_prefix("by_duration:") {
+        Some(age) => iso_duration(age).map(ByDuration).ok_or_else(|| {
+            "expected days, hours, minutes and seconds, as in by_duration:P1DT2H30M".to_owned()
+        }),
+        _ => one_of(text, &[("earliest", Earliest), ("latest", Latest), ("none", None)])
+            .map_err(|expected| format!("{expected}, or an age such as by_duration:PT1H")),
+    }
+}
+
+/// Reads the part of ISO 8601 that Java's `Duration` does, in lower case and without signs.
+fn iso_duration(text: &str) -> Option<Duration> {
+    let form = r"^p(?:([0-9]+)d)?(?:t(?:([0-9]+)h)?(?:([0-9]+)m)?(?:([0-9]+(?:[.,][0-9]*)?)s)?)?$";
+    let parts = Regex::new(form).ok()?.captures(text).filter(|_| !text.ends_with(['p', 't']))?;
+    let seconds = parts.iter().skip(1).zip([86_400.0, 3_600.0, 60.0, 1.0]).map(|(part, unit)| {
+        let count = part.map_or(Ok(0.0), |part| part.as_str().replace(',', ".").parse::<f64>());
+        count.ok().map(|count| count * unit)
+    });
+    Duration::try_from_secs_f64(seconds.sum::<Option<f64>>()?).ok()
 }
 
 fn isolation(text: &str) -> Parsed<Isolation> {
@@ -263,6 +281,17 @@ mod tests {
         let assignors = settings.consumer.assignors_or_default();
         assert_eq!(assignors, [AssignorName::Sticky, AssignorName::Range]);
         settings.producer.check().unwrap();
+    }
+
+    #[test]
+    fn reset_by_duration_takes_what_java_takes() {
+        for (text, ms) in [("PT1H", 3_600_000), ("p1dt2m0,5s", 86_520_500), ("P0D", 0)] {
+            let expected = OffsetReset::ByDuration(Duration::from_millis(ms));
+            assert_eq!(offset_reset(&format!("by_duration:{text}")), Ok(expected));
+        }
+        for text in ["", "P", "P1DT", "P1M", "PT-1H", "1h", "PT1M1H", "P999999999999999999999D"] {
+            assert!(offset_reset(&format!("by_duration:{text}")).is_err(), "{text}");
+        }
     }
 
     #[test]

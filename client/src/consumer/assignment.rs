@@ -1,14 +1,16 @@
 //! The consumer's partitions and what has been fetched for them, as a state machine. Brokers'
 //! answers come in at one end, and runs go out at the other, in the order of their arrival.
 
+mod answers;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::decoder::{Chunk, Reach};
+use super::decoder::Chunk;
 use super::observation::Observation;
-use super::partition::{Activity, Course, Need, Partition, ResetCause};
+use super::partition::{Activity, Course, Partition};
 use super::run::{Receipts, Run};
 use crate::cluster::CommittedOffset;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,8 +46,8 @@ enum Item {
     Chunk(Box<Chunk>),
     /// The partition has a position, at this offset.
     Started(i64),
-    /// The partition goes on at this offset, once the program knows why.
-    Skipped(Error, i64),
+    /// The partition goes on elsewhere, once the program knows why.
+    Jumped(Error, CommittedOffset),
     Failed(Error),
 }
 
@@ -179,93 +181,10 @@ impl Assignment {
             .collect()
     }
 
-    /// The partition that an answer is for, unless it has changed course since the question.
-    fn answered(&mut self, ticket: &Ticket) -> Option<&mut Partition> {
-        let partition = self.current(ticket)?;
-        partition.activity = Activity::Idle;
-        partition.observation.failure = None;
-        Some(partition)
-    }
-
     /// Notes what an answer tells of a partition, unless it has changed course.
     pub(super) fn observe(&mut self, ticket: &Ticket, note: impl FnOnce(&mut Observation)) {
         if let Some(partition) = self.current(ticket) {
             note(&mut partition.observation);
-        }
-    }
-
-    pub(super) fn on_committed(&mut self, ticket: Ticket, committed: Option<CommittedOffset>) {
-        let Some(partition) = self.answered(&ticket) else { return };
-        match committed {
-            Some(committed) => self.start(ticket, committed),
-            None => partition.need = Need::Reset(ResetCause::NothingCommitted),
-        }
-    }
-
-    pub(super) fn on_reset(&mut self, ticket: Ticket, offset: i64) {
-        let Some(partition) = self.answered(&ticket) else { return };
-        let Need::Reset(cause) = partition.need else { return };
-        let Some(error) = skip_error(&ticket.partition, cause, offset) else {
-            tracing::info!(partition = %ticket.partition, offset, "nothing is committed, so the reset policy applies");
-            return self.start(ticket, offset.into());
-        };
-        partition.need = Need::RecordsAt(offset);
-        self.make_ready(ticket, Item::Skipped(error, offset));
-    }
-
-    fn start(&mut self, ticket: Ticket, start: CommittedOffset) {
-        let Some(partition) = self.current(&ticket) else { return };
-        let offset = start.offset;
-        partition.start_at(start);
-        self.make_ready(ticket, Item::Started(offset));
-    }
-
-    pub(super) fn on_fetched(&mut self, ticket: Ticket, fetched: Option<(Box<Chunk>, Reach)>) {
-        let served = self.count();
-        let Some(partition) = self.answered(&ticket) else { return };
-        partition.failing_since = None;
-        let Some((chunk, reach)) = fetched else { return };
-        partition.served = served;
-        match reach {
-            Reach::To(offset) => partition.need = Need::RecordsAt(offset),
-            Reach::Damage => partition.activity = Activity::Reporting,
-        }
-        self.make_ready(ticket, Item::Chunk(chunk));
-    }
-
-    pub(super) fn on_out_of_range(&mut self, ticket: &Ticket, offset: i64) {
-        if let Some(partition) = self.answered(ticket) {
-            partition.need = Need::Reset(ResetCause::OutOfRange(offset));
-        }
-    }
-
-    /// Tries again at `retry_at`. The program is told of an error that won't pass, or has not.
-    pub(super) fn on_failure(
-        &mut self,
-        ticket: Ticket,
-        error: Error,
-        now: Instant,
-        retry_at: Instant,
-    ) {
-        let patience = self.patience;
-        let Some(partition) = self.answered(&ticket) else { return };
-        let error = error.in_partition(&ticket.partition);
-        partition.observation.failure = Some(error.clone());
-        partition.activity = Activity::RestingUntil(retry_at);
-        match error.kind() {
-            // That is reported once for the topic, not for each of its partitions.
-            ErrorKind::UnknownTopic => {}
-            _ if !error.is_retriable() => {
-                partition.activity = Activity::Reporting;
-                self.make_ready(ticket, Item::Failed(error));
-            }
-            _ if partition.is_stalled(now, patience) => {
-                self.stall = Some(error.context(format_args!(
-                    "{} has made no progress for {patience:?}",
-                    ticket.partition
-                )));
-            }
-            _ => {}
         }
     }
 
@@ -302,9 +221,10 @@ impl Assignment {
         Some(match item {
             Item::Chunk(chunk) => Next::Chunk(ticket, chunk),
             Item::Started(offset) => Next::Started(ticket.partition, offset),
-            Item::Skipped(error, offset) => {
+            Item::Jumped(error, to) => {
                 partition.confirm_jump();
-                self.lend(&ticket, Receipts::from_iter([]), offset, None);
+                self.lend(&ticket, Receipts::from_iter([]), to.offset, to.leader_epoch);
+                self.change_course([&ticket.partition], |_, _| true);
                 Next::Error(error)
             }
             Item::Failed(error) => {
@@ -401,27 +321,6 @@ impl Item {
     fn size(&self) -> usize {
         if let Self::Chunk(chunk) = self { chunk.size() } else { 0 }
     }
-}
-
-/// What to tell the program when a partition jumps to `offset`, unless it had no position before.
-fn skip_error(partition: &TopicPartition, cause: ResetCause, offset: i64) -> Option<Error> {
-    let lost =
-        |why| Error::new(ErrorKind::RecordsLost, format!("{why}; going on at offset {offset}"));
-    let error = match cause {
-        ResetCause::NothingCommitted => return None,
-        ResetCause::OutOfRange(from) if from < offset => lost(format!(
-            "offsets {from} to {} of {partition} will not be read: offset {from} is gone",
-            offset - 1
-        ))
-        .at_offsets(from..offset),
-        ResetCause::OutOfRange(from) => lost(format!(
-            "offset {from} is past the end of {partition}, which may have been truncated"
-        )),
-        ResetCause::Recreated(from) => {
-            lost(format!("{partition} was deleted at offset {from}, and its topic made again"))
-        }
-    };
-    Some(error.in_partition(partition))
 }
 
 fn too_many_unfinished(partition: &TopicPartition, offset: i64, limit: usize) -> Error {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
 use tokio::sync::mpsc;
 
 use super::fetcher::Fetcher;
@@ -70,7 +69,7 @@ impl ConsumerBuilder {
     }
 
     /// The rack that it runs in (`client.rack`), as brokers name it. Assignors prefer to give it
-    /// partitions that have a replica there. Default: none.
+    /// partitions that have a replica there, and leaders may send it to that replica. Default: none.
     pub fn rack(mut self, rack: impl Into<String>) -> Self {
         self.settings.consumer.rack = Some(rack.into()).filter(|rack| !rack.is_empty());
         self
@@ -210,13 +209,13 @@ impl ConsumerBuilder {
             .as_ref()
             .map(|c| Requests::new(&shared.cluster, c, assignors, &shared.settings));
         let (member, commands) = mpsc::channel(1);
-        let fetcher =
-            tokio::spawn(join(Fetcher::new(shared.clone()).run(), sampler::run(shared.clone())));
+        let sampler = tokio::spawn(sampler::run(shared.clone()));
         let membership = Member::new(shared.clone(), requests, listener).run(commands);
-        tokio::spawn(async move {
+        let end = tokio::spawn(async move {
             membership.await;
-            fetcher.abort();
+            sampler.abort();
         });
+        tokio::spawn(Fetcher::new(shared.clone()).run(end));
 
         let mut consumer = Consumer {
             reader: Reader::new(shared.clone()),

@@ -35,8 +35,8 @@ pub(super) struct Chunk {
 /// What the batch headers of a fetch tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
-    /// The offset to fetch next.
-    To(i64),
+    /// The offset to fetch next, and the leader epoch of the last batch if it has one.
+    To(i64, Option<i32>),
     /// A header is damaged, which decoding will report.
     Damage,
 }
@@ -58,9 +58,11 @@ impl Chunk {
         mut aborted: Vec<(i64, i64)>,
     ) -> Option<(Box<Self>, Reach)> {
         let mut batches = Batches::new(&bytes);
-        let reach = batches.try_fold(offset, |next, batch| {
-            batch.map(|batch| next.max(batch.header.next_offset()))
+        let reach = batches.try_fold((offset, -1), |(next, _), batch| {
+            batch.map(|batch| (next.max(batch.header.next_offset()), batch.header.leader_epoch))
         });
+        let reach = reach
+            .map_or(Reach::Damage, |(next, epoch)| Reach::To(next, (epoch >= 0).then_some(epoch)));
         bytes.truncate(bytes.len() - batches.rest().len());
         aborted.sort_unstable_by(|a, b| b.cmp(a));
         let size = bytes.len();
@@ -72,7 +74,7 @@ impl Chunk {
             aborting: BTreeSet::new(),
             size,
         };
-        (size > 0).then(|| (Box::new(chunk), reach.map_or(Reach::Damage, Reach::To)))
+        (size > 0).then(|| (Box::new(chunk), reach))
     }
 
     /// The fetched bytes that it keeps alive.

@@ -34,6 +34,11 @@ impl Ledger {
         self.loans.back().map_or(self.finished.offset, |loan| loan.next_offset)
     }
 
+    /// The leader epoch of the last record that was handed out, if it is known.
+    pub(super) fn delivered_epoch(&self) -> Option<i32> {
+        self.loans.back().map_or(self.finished.leader_epoch, |loan| loan.leader_epoch)
+    }
+
     /// Notes that records up to `next_offset` are handed out. There may be none, only a gap.
     pub(super) fn lend(&mut self, receipts: Receipts, next_offset: i64, leader_epoch: Option<i32>) {
         let records = 0..receipts.len();

@@ -20,9 +20,12 @@ mod rebalance;
 mod record;
 mod run;
 mod sampler;
+mod session;
 mod shared;
+mod source;
 mod subscription;
 mod typed;
+mod validation;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};

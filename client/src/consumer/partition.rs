@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::ledger::Ledger;
 use super::observation::Observation;
-use crate::cluster::CommittedOffset;
+use super::source::Source;
+use crate::cluster::{CommittedOffset, Route};
 
 /// Names one course of a partition. A seek, pause or revocation starts another, and every answer
 /// or buffered record that belongs to an earlier one is dropped.
@@ -31,6 +32,18 @@ pub(super) enum ResetCause {
     Recreated(i64),
 }
 
+/// What a leader says of a position that was reached under an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Validity {
+    Intact,
+    /// Its log has other records from `offset` on. The one before is of `record_epoch`.
+    CutAt {
+        offset: i64,
+        record_epoch: i32,
+    },
+    UnknownEpoch,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Activity {
     Idle,
@@ -44,6 +57,11 @@ pub(super) enum Activity {
 pub(super) struct Partition {
     pub(super) course: Course,
     pub(super) need: Need,
+    /// The leader epoch of the record before the offset in `need`, if it is known.
+    pub(super) record_epoch: Option<i32>,
+    /// The epoch of a leader whose log is known to hold all that was fetched.
+    pub(super) validated_in: Option<i32>,
+    pub(super) source: Source,
     pub(super) activity: Activity,
     /// `None` until it has a position.
     pub(super) ledger: Option<Ledger>,
@@ -77,6 +95,9 @@ impl Partition {
         Self {
             course,
             need: first_need,
+            record_epoch: None,
+            validated_in: None,
+            source: Source::Leader,
             activity: Activity::Idle,
             ledger: None,
             is_paused: false,
@@ -94,6 +115,7 @@ impl Partition {
 
     pub(super) fn start_at(&mut self, start: CommittedOffset) {
         self.need = Need::RecordsAt(start.offset);
+        (self.record_epoch, self.validated_in) = (start.leader_epoch, None);
         self.ledger = Some(Ledger::at(start));
     }
 
@@ -122,13 +144,20 @@ impl Partition {
 
     /// The program has been told of a jump, so a rewind no longer goes back before it.
     pub(super) fn confirm_jump(&mut self) {
-        self.delivered_topic_id = self.topic_id;
+        (self.delivered_topic_id, self.validated_in) = (self.topic_id, None);
+    }
+
+    /// The epoch to ask the leader about before a fetch, if it may have cut the log since.
+    pub(super) fn epoch_to_validate(&self, route: &Route) -> Option<i32> {
+        let is_validated = self.validated_in == Some(route.leader_epoch);
+        self.record_epoch.filter(|epoch| !is_validated && *epoch < route.leader_epoch)
     }
 
     /// Starts a new course, just after what has been delivered.
     pub(super) fn rewind(&mut self, course: Course) {
         (self.course, self.topic_id) = (course, self.delivered_topic_id);
         self.activity = Activity::Idle;
+        self.record_epoch = self.ledger.as_ref().and_then(Ledger::delivered_epoch);
         self.need = self
             .ledger
             .as_ref()

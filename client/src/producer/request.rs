@@ -1,7 +1,6 @@
 //! The producer's requests, and what their responses say of each batch.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_protocol::connection::{Connection, ConnectionError};
@@ -13,7 +12,7 @@ use klamm_protocol::{ResponseError, Uuid};
 
 use super::delivery::Acknowledgement;
 use super::sequence::{Failure, Identity};
-use crate::cluster::{Cluster, TopicKey};
+use crate::cluster::{Cluster, Hints, TopicKey};
 use crate::config::{ProducerSettings, wire_ms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic, wire_name, wire_text};
@@ -37,7 +36,7 @@ pub(super) struct Parcel {
 pub(super) fn produce(
     connection: &Connection,
     settings: &ProducerSettings,
-    timeout: Duration,
+    cluster: &Cluster,
     newest_version: i16,
     parcels: Vec<Parcel>,
 ) -> impl Future<Output = Vec<Answer>> + Send + use<> {
@@ -65,17 +64,18 @@ pub(super) fn produce(
     let request = ProduceRequest::default()
         .with_transactional_id(settings.transactional_id.as_deref().map(|id| wire_text(id).into()))
         .with_acks(settings.acks as i16)
-        .with_timeout_ms(wire_ms(timeout))
+        .with_timeout_ms(wire_ms(cluster.settings().cluster.connection.request_timeout))
         .with_topic_data(topics.collect());
     let call = version.map(|version| (version, connection.produce(request, version, batches)));
 
+    let cluster = cluster.clone();
     async move {
         let answered = match call {
             Ok((version, call)) => call.await.map(|response| (version, response)),
             Err(error) => Err(error),
         };
         match answered {
-            Ok((version, Some(response))) => answers(&response, version, &targets),
+            Ok((version, Some(response))) => answers(&response, version, &targets, &cluster),
             Ok((_, None)) => vec![Ok(Acknowledgement::default()); targets.len()],
             Err(error) => vec![Err(unanswered(error)); targets.len()],
         }
@@ -90,6 +90,7 @@ fn answers(
     response: &ProduceResponse,
     version: i16,
     targets: &[(TopicPartition, Uuid)],
+    cluster: &Cluster,
 ) -> Vec<Answer> {
     let key = |name, id, partition| (TopicKey::new(version, name, id), partition);
     let mut found = BTreeMap::new();
@@ -101,9 +102,19 @@ fn answers(
         error: Error::new(ErrorKind::Connection, "the broker left the partition out of its answer"),
         may_be_stored: true,
     };
-    let answered =
-        targets.iter().map(|(target, id)| found.get(&key(&target.topic, *id, target.partition)));
-    answered.map(|found| found.map_or_else(|| Err(left_out()), |found| answer(found))).collect()
+    let mut hints = Hints::default();
+    for broker in &response.node_endpoints {
+        hints.add_broker(broker.node_id.0, &broker.host, broker.port);
+    }
+    let answers = targets.iter().map(|(target, id)| {
+        let found = found.get(&key(&target.topic, *id, target.partition)).ok_or_else(left_out)?;
+        let leader = &found.current_leader;
+        hints.add_leader(target, *id, leader.leader_id.0, leader.leader_epoch);
+        answer(found)
+    });
+    let answers = answers.collect();
+    cluster.take_hints(hints);
+    answers
 }
 
 fn answer(response: &PartitionProduceResponse) -> Answer {

@@ -229,9 +229,8 @@ impl Sender {
 
         broker.last_served = last_served;
         broker.in_flight += 1;
-        let timeout = self.cluster.settings().cluster.connection.request_timeout;
         let newest = self.transaction.as_ref().map_or(i16::MAX, Enlistment::newest_produce_version);
-        let answers = request::produce(connection, settings, timeout, newest, parcels);
+        let answers = request::produce(connection, settings, &self.cluster, newest, parcels);
         self.pending
             .push(answers.map(move |answers| Event::Answered(node, slips, answers)).boxed());
         true
@@ -293,7 +292,9 @@ impl Sender {
                 self.brokers.entry(node).and_modify(|broker| broker.in_flight -= 1);
                 for ((lane, ticket), answer) in slips.into_iter().zip(answers) {
                     match &answer {
-                        Err(failure) if failure.error.is_retriable() => self.topics.doubt(now),
+                        Err(failure) if failure.error.is_retriable() => {
+                            self.topics.doubt_leader(lane, now)
+                        }
                         _ => self.topics.confirm(),
                     }
                     self.topics.lanes[lane].answer(ticket, answer, &self.accumulator, now);

@@ -146,7 +146,8 @@ impl<B: Sequenced> Sequencer<B> {
         let window = if self.idempotent { IDEMPOTENT_WINDOW } else { 1 };
         let is_numbered = self.entries.get(place).is_some_and(|entry| entry.stamp.is_some());
         place < window
-            && self.retry_at.is_none_or(|retry_at| now >= retry_at)
+            // Backing off spares the leader that failed, not its successor.
+            && self.retry_at.is_none_or(|retry_at| now >= retry_at || self.leader != Some(leader))
             && (!self.has_in_flight() || (self.pipelining && self.leader == Some(leader)))
             && (is_numbered || self.may_number(identity))
     }

@@ -68,6 +68,15 @@ impl Topics {
         }
     }
 
+    /// Like [`doubt`](Self::doubt), and meanwhile takes a later leader that a broker has hinted at.
+    pub(super) fn doubt_leader(&mut self, lane: usize, now: Instant) {
+        self.doubt(now);
+        let Lane { partition, route, .. } = &mut self.lanes[lane];
+        if let Ok(route) = route {
+            *route = self.cluster.metadata().route_after(partition, route).unwrap_or(*route);
+        }
+    }
+
     /// The lookups to make now, if it is time. Only a topic that a record is waiting for may be
     /// created, so that an idle producer does not bring a deleted one back.
     pub(super) fn begin_lookup(

@@ -61,7 +61,7 @@ fn read(bytes: &[u8], from: i64, aborted: &[(i64, i64)]) -> (Vec<i64>, i64, Opti
             Err(error) => return (offsets, position, Some(error)),
         }
     }
-    assert_eq!(reach, Reach::To(position));
+    assert!(matches!(reach, Reach::To(offset, _) if offset == position));
     (offsets, position, None)
 }
 
