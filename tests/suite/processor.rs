@@ -186,9 +186,11 @@ async fn errors_panics_and_timeouts_are_retried_and_then_set_aside_with_their_or
         2 => Err(HandlerError::permanent("hopeless")),
         3 => panic!("on purpose"),
         4 => std::future::pending().await,
-        _ => Ok(if record.offset() == 5 {
-            is_through.open()
-        }),
+        5 => {
+            is_through.open();
+            Ok(())
+        }
+        _ => Ok(()),
     });
     scene.run_during(run, is_through.pass()).await;
 

@@ -333,7 +333,8 @@ async fn offsets_of_a_member_that_the_group_has_passed_by_abort_the_transaction(
         scene.bed.fill(&scene.topic, 1, 0..1).await;
         let member = scene
             .bed
-            .kafka
+            .proxied_client()
+            .await
             .consumer()
             .group(unique("group"))
             .auto_commit(false)

@@ -14,6 +14,7 @@ mod routing;
 mod topic_key;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use backoff::Backoff;
@@ -36,10 +37,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::RequestMeters;
 
 /// A cheap handle to one client's settings, metadata cache and shared connections.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Cluster(Arc<Shared>);
 
-#[derive(Debug)]
 struct Shared {
     settings: Settings,
     environment: Environment,
@@ -153,4 +153,12 @@ impl Cluster {
 
 fn is_passing(error: &Error) -> bool {
     error.is_retriable() || error.kind() == ErrorKind::UnknownTopic
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster")
+            .field("bootstrap", &self.settings().cluster.bootstrap)
+            .finish_non_exhaustive()
+    }
 }

@@ -28,7 +28,7 @@ use crate::topic::TopicPartition;
 #[must_use]
 pub struct ConsumerBuilder {
     cluster: Cluster,
-    settings: Settings,
+    settings: Box<Settings>,
     topics: Vec<String>,
     pattern: Option<String>,
     partitions: Vec<TopicPartition>,
@@ -43,7 +43,7 @@ impl ConsumerBuilder {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         Self {
             cluster: cluster.clone(),
-            settings: cluster.settings().clone(),
+            settings: Box::new(cluster.settings().clone()),
             topics: Vec::new(),
             pattern: None,
             partitions: Vec::new(),

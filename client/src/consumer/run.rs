@@ -1,6 +1,7 @@
 //! A run: consecutive records of one partition, checked and indexed, which are handed out together.
 //! Its records are views into the fetched bytes.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -9,7 +10,6 @@ use klamm_protocol::records::{BatchHeader, Record, RecordCursor, RecordSpan};
 
 use crate::topic::TopicPartition;
 
-#[derive(Debug)]
 pub(super) struct Run {
     pub(super) partition: TopicPartition,
     pub(super) batches: Vec<RunBatch>,
@@ -103,5 +103,17 @@ impl Receipts {
 impl FromIterator<i64> for Receipts {
     fn from_iter<I: IntoIterator<Item = i64>>(offsets: I) -> Self {
         Self(offsets.into_iter().map(AtomicI64::new).collect())
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} records of {} before {}",
+            self.entries.len(),
+            self.partition,
+            self.next_offset
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! What the consumer's handle and its two tasks share, under one lock that is taken once a run.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -23,7 +24,6 @@ use crate::telemetry::ConsumerMeters;
 use crate::telemetry::spans::Tracer;
 use crate::topic::TopicPartition;
 
-#[derive(Debug)]
 pub(super) struct Shared {
     pub(super) cluster: Cluster,
     pub(super) settings: ConsumerSettings,
@@ -322,4 +322,11 @@ impl Drop for Waiting<'_> {
 
 pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Closed, "the consumer has stopped, since its runtime shut down")
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Not the records, which may be anyone's secrets.
+        self.settings.fmt(f)
+    }
 }

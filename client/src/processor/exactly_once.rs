@@ -47,7 +47,7 @@ impl<K: Deserializer, V: Deserializer> ExactlyOnce<K, V> {
 
     /// Starts the same work as a plain loop, for a program with mutable state.
     pub async fn start(self) -> Result<Session<K, V>> {
-        Session::start(self.processor).await
+        Box::pin(Session::start(self.processor)).await
     }
 }
 

@@ -184,7 +184,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
         F: Future<Output = HandlerResult>,
     {
         let limits = self.limits_for_records();
-        let (engine, worker) = self.start(limits, handler).await?;
+        let (engine, worker) = Box::pin(self.start(limits, handler)).await?;
         engine.run(|records, stop| worker.clone().each(records, stop)).await
     }
 
@@ -199,7 +199,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
         V: Deserializer<Output: Send> + 'static,
     {
         let limits = self.limits_for_records();
-        let (engine, worker) = self.start(limits, handler).await?;
+        let (engine, worker) = Box::pin(self.start(limits, handler)).await?;
         engine
             .run(|records, stop| {
                 let task = AbortOnDropHandle::new(tokio::spawn(worker.clone().each(records, stop)));
@@ -223,7 +223,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
             lanes_per_partition: limits.concurrency as u64,
             ..limits
         };
-        let (engine, worker) = self.start(limits, handler).await?;
+        let (engine, worker) = Box::pin(self.start(limits, handler)).await?;
         engine.run(|records, stop| worker.clone().together(records, stop)).await
     }
 
@@ -238,6 +238,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
         }
     }
 
+    /// Callers box this, so that a program's own futures don't carry its size.
     async fn start<H>(self, limits: Limits, handler: H) -> Result<(Engine, Arc<Worker<K, V, H>>)> {
         let dead_letters = match self.check().await? {
             Some(dead_letters) => Some((dead_letters, self.producer.build().await?)),

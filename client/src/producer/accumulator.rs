@@ -3,6 +3,7 @@
 //! A record takes only its own partition's lock. The inbox and the pool are locked once a batch,
 //! and always after a partition.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -26,7 +27,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry::ProducerMeters;
 use crate::topic::TopicPartition;
 
-#[derive(Debug)]
 pub(super) struct Accumulator {
     pub(super) settings: ProducerSettings,
     pub(super) topics: TopicTable,
@@ -264,5 +264,12 @@ impl Accumulator {
             self.unseen.add(error, untold);
         }
         self.inbox.settle(serial, settlement.outcome.err());
+    }
+}
+
+impl fmt::Debug for Accumulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Not the records, which may be anyone's secrets.
+        self.settings.fmt(f)
     }
 }

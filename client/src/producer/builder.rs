@@ -22,7 +22,7 @@ use crate::telemetry::ProducerMeters;
 #[must_use]
 pub struct ProducerBuilder {
     cluster: Cluster,
-    settings: Settings,
+    settings: Box<Settings>,
     partitioner: Option<Arc<dyn Partitioner>>,
     interceptors: Interceptors,
     mistake: Option<Error>,
@@ -32,7 +32,7 @@ impl ProducerBuilder {
     pub(crate) fn new(cluster: &Cluster) -> Self {
         Self {
             cluster: cluster.clone(),
-            settings: cluster.settings().clone(),
+            settings: Box::new(cluster.settings().clone()),
             partitioner: None,
             interceptors: Interceptors::default(),
             mistake: None,

@@ -18,8 +18,11 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 pub(super) enum Command {
     Begin(Reply<Scope>),
     AddOffsets(Coordinator, Seat, Offsets, Reply<()>),
-    /// Commits the open transaction, or aborts it if it is doomed, or goes on with either.
-    End(Reply<()>),
+    /// Commits the open transaction unless it is doomed, or goes on with the last commit.
+    Commit(Reply<()>),
+    /// The program has the reply to that.
+    Heard,
+    Abort,
     /// Replies once there is nothing left to do.
     Settle(Reply<()>),
 }
@@ -48,13 +51,23 @@ struct Open {
 pub(super) struct Remote(mpsc::UnboundedSender<Command>);
 
 impl Remote {
+    pub(super) fn tell(&self, command: Command) {
+        let _ = self.0.send(command);
+    }
+
+    pub(super) async fn commit(&self) -> Result<()> {
+        let outcome = self.ask(Command::Commit).await;
+        self.tell(Command::Heard);
+        outcome
+    }
+
     /// Gives the command at once, and its reply when that comes.
     pub(super) fn ask<T, C: FnOnce(Reply<T>) -> Command>(
         &self,
         command: C,
     ) -> impl Future<Output = Result<T>> + use<T, C> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(command(reply));
+        self.tell(command(reply));
         async { answer.await.unwrap_or_else(|_| Err(stopped())) }
     }
 }
@@ -83,11 +96,16 @@ impl Driver {
                 Command::AddOffsets(group, seat, offsets, reply) => {
                     _ = reply.send(self.add_offsets(&group, &seat, &offsets).await)
                 }
-                Command::End(reply) => {
-                    let is_doomed = self.end_open().await;
-                    let outcome = self.outcome().await;
-                    let is_unheard = reply.send(outcome).is_err() && !is_doomed;
-                    self.owes_outcome = is_unheard || self.machine.is_committing();
+                Command::Commit(reply) => {
+                    self.end_open().await;
+                    self.owes_outcome = true;
+                    let _ = reply.send(self.outcome().await);
+                }
+                Command::Heard => self.owes_outcome = self.machine.is_committing(),
+                Command::Abort => {
+                    self.end_open().await;
+                    // The next command goes on with it, and reports what is in the way.
+                    let _ = self.drive().await;
                 }
                 Command::Settle(reply) => _ = reply.send(self.settle().await),
             }
@@ -131,15 +149,14 @@ impl Driver {
         open.scope.doomed_by().map_or(Ok(()), Err)
     }
 
-    /// Waits for the open transaction's records and decides its end. Tells whether that is an abort.
-    async fn end_open(&mut self) -> bool {
-        let Some(Open { scope, has_offsets }) = self.open.take() else { return false };
-        let Ending { has_records, doom } = scope.end().await;
-        let is_doomed = doom.is_some();
-        self.machine.end(doom, has_records || has_offsets);
-        self.is_uncounted = true;
-        self.count_outcome();
-        is_doomed
+    /// Waits for the open transaction's records, and decides its end.
+    async fn end_open(&mut self) {
+        if let Some(Open { scope, has_offsets }) = self.open.take() {
+            let Ending { has_records, doom } = scope.end().await;
+            self.machine.end(doom, has_records || has_offsets);
+            self.is_uncounted = true;
+            self.count_outcome();
+        }
     }
 
     fn count_outcome(&mut self) {
