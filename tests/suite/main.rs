@@ -3,14 +3,18 @@
 #![allow(clippy::unwrap_used, reason = "a test's own functions fail it by panicking")]
 
 mod admin;
+mod blocking;
 mod broker;
 mod connections;
 mod consumer;
 mod exactly_once;
 mod groups;
+mod health;
 mod java;
 mod lag;
+mod metrics;
 mod processor;
 mod producer;
 mod producer_faults;
+mod spans;
 mod transactions;
