@@ -9,7 +9,7 @@ use klamm_protocol::environment::Listener;
 use klamm_protocol::{Address, Environment, StrBytes};
 use tokio::sync::watch;
 
-use crate::api::Services;
+use crate::api::{FetchSessions, Services};
 use crate::controller::{Controller, Draft, Intent};
 use crate::coordinator::Node;
 use crate::error::Error;
@@ -210,6 +210,7 @@ impl Parts {
         let services = Services {
             environment: environment.clone(),
             settings: settings.clone(),
+            fetch_sessions: FetchSessions::new(settings.fetch_session_slots).into(),
             producer_ids: ProducerIds::new(controller.clone()),
             controller,
             replicas,

@@ -1,5 +1,5 @@
 //! Fetch. The answer refers to batches where they lie. One that would be too small waits until a
-//! high watermark moves. There are no sessions, so every fetch names all its partitions.
+//! high watermark moves. A session fills in the request, and thins out the answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,14 +24,20 @@ const TOPIC_IDS_SINCE: i16 = 13;
 /// How many files one answer may keep open. Further partitions are read into memory.
 const MAX_FILES: usize = 32;
 
-pub(super) async fn handle(services: &Arc<Services>, call: Call, request: FetchRequest) -> Reply {
-    // Epoch 0 offers a session, which session id 0 declines, and -1 asks for none.
-    if !matches!(request.session_epoch, -1 | 0) {
-        let error = ResponseError::FetchSessionIdNotFound;
-        return call.reply(&FetchResponse::default().with_error_code(error.code()));
-    }
+pub(super) async fn handle(
+    services: &Arc<Services>,
+    call: Call,
+    mut request: FetchRequest,
+) -> Reply {
+    let (has_topic_ids, random) = (call.version >= TOPIC_IDS_SINCE, &*services.environment.random);
+    let turn =
+        services.fetch_sessions.lock().begin(&mut request, has_topic_ids, random, Instant::now());
+    let turn = match turn {
+        Ok(turn) => turn,
+        Err(error) => return call.reply(&FetchResponse::default().with_error_code(error.code())),
+    };
     let deadline = Instant::now() + Duration::from_millis(size(request.max_wait_ms) as u64);
-    let environment = services.environment.clone();
+    let services = services.clone();
     let fetch = Arc::new(Fetch {
         replicas: services.replicas.clone(),
         version: call.version,
@@ -41,11 +47,15 @@ pub(super) async fn handle(services: &Arc<Services>, call: Call, request: FetchR
     Reply::later(async move {
         loop {
             let reading = fetch.clone();
-            let answer = environment.run_blocking(move || reading.read()).await;
+            let mut answer = services.environment.run_blocking(move || reading.read()).await;
             if answer.is_enough(&fetch.request)
                 || Instant::now() >= deadline
                 || timeout_at(deadline, answer.outdated()).await.is_err()
             {
+                if let Some(turn) = turn {
+                    let Answer { response, records, .. } = &mut answer;
+                    services.fetch_sessions.lock().end(turn, response, records);
+                }
                 return answer.into_reply(&call);
             }
         }

@@ -21,6 +21,7 @@ mod describe_topic_partitions;
 mod describe_transactions;
 mod end_txn;
 mod fetch;
+mod fetch_sessions;
 mod find_coordinator;
 mod heartbeat;
 mod incremental_alter_configs;
@@ -45,8 +46,10 @@ mod txn_offset_commit;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use fetch_sessions::FetchSessions;
 use klamm_protocol::messages::*;
 use klamm_protocol::{Environment, Message, ResponseError, VersionRange, frame};
+use parking_lot::Mutex;
 
 use crate::controller::Controller;
 use crate::replica::Replicas;
@@ -65,6 +68,7 @@ pub(crate) struct Services {
     pub(crate) groups: Arc<group::Coordinator>,
     pub(crate) transactions: transaction::Coordinator,
     pub(crate) producer_ids: ProducerIds,
+    pub(crate) fetch_sessions: Mutex<FetchSessions>,
 }
 
 /// Decoded structs can take a hundred times their size on the wire, so this bounds their memory.

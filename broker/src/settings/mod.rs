@@ -76,6 +76,7 @@ settings! {
     "max.connections" => max_connections: usize = "10000", size(1);
     "socket.request.max.bytes" => max_request_bytes: usize = "104857600", size(1);
     "fetch.max.bytes" => fetch_max_bytes: usize = "57671680", size(1024);
+    "max.incremental.fetch.session.cache.slots" => fetch_session_slots: usize = "1000", size(0);
     "connections.max.idle.ms" => max_idle: Duration = "600000", millis(-1);
 
     "auto.create.topics.enable" => auto_create_topics: bool = "true", boolean;

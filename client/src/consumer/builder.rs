@@ -244,6 +244,14 @@ impl ConsumerBuilder {
         self
     }
 
+    pub(crate) fn settings(&self) -> &ConsumerSettings {
+        &self.settings.consumer
+    }
+
+    pub(crate) fn has_subscription(&self) -> bool {
+        !self.topics.is_empty() || self.pattern.is_some()
+    }
+
     pub(crate) fn subscribes_to(&self, topic: &str) -> bool {
         self.topics.iter().any(|subscribed| subscribed == topic)
     }

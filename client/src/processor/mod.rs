@@ -26,6 +26,7 @@ mod record;
 mod scheduler;
 mod session;
 mod shutdown;
+mod streams;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,7 @@ use scheduler::Limits;
 pub use scheduler::Order;
 pub use session::{Round, Session};
 use shutdown::Shutdown;
+pub use streams::{PartitionStream, PartitionStreams};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cluster::Cluster;
