@@ -1,5 +1,6 @@
 //! The blocking facade, from threads that have no runtime.
 
+use std::cell::Cell;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -151,4 +152,19 @@ fn call_from_a_delivery_callback_is_an_error_and_no_deadlock() {
         .enqueue_with(scene.topic.keyless("a"), move |_| report.send(same.flush()).unwrap())
         .unwrap();
     assert_eq!(outcome.recv_timeout(LONG).unwrap().unwrap_err().kind(), ErrorKind::Usage);
+}
+
+#[test]
+fn thread_ends_once_every_handle_is_gone() {
+    thread_local!(static WITNESS: Cell<Option<mpsc::Sender<()>>> = const { Cell::new(None) });
+    let scene = Scene::start();
+    let (producer, consumer) = (scene.kafka.producer().unwrap(), scene.member());
+    let (witness, thread) = mpsc::channel();
+    producer.enqueue_with(scene.topic.keyless("a"), |_| WITNESS.set(Some(witness))).unwrap();
+    producer.close().unwrap();
+    assert_eq!(thread.try_recv(), Err(mpsc::TryRecvError::Empty));
+
+    let _health = consumer.health();
+    drop((scene.kafka, consumer));
+    assert_eq!(thread.recv_timeout(LONG), Err(mpsc::RecvTimeoutError::Disconnected));
 }

@@ -195,6 +195,27 @@ async fn member_that_left_for_want_of_polls_waits_for_the_program() {
 }
 
 #[tokio::test]
+async fn rebalance_that_a_lent_record_holds_up_waits_for_the_program() {
+    for protocol in ["classic", "consumer"] {
+        let bed = Testbed::start().await;
+        let (topic, group) = (bed.topic(2).await, unique("group"));
+        let member = bed.kafka.consumer().group(&group).set("group.protocol", protocol);
+        bed.fill(&topic, 0, 0..1).await;
+        let mut consumer = member.subscribe(&topic).build().await.unwrap();
+        within(consumer.recv()).await.unwrap();
+        consumer.subscribe([bed.topic(1).await]).await.unwrap();
+        once(&consumer.health(), |snapshot| {
+            matches!(snapshot.status, Status::WaitingForProgram)
+                && matches!(snapshot.partitions[0].status, Status::Joining)
+        })
+        .await;
+
+        consumer.commit().await.unwrap();
+        assert_eq!(reaches!(consumer.health(), Status::CaughtUp).partitions.len(), 1);
+    }
+}
+
+#[tokio::test]
 async fn member_without_partitions_is_unassigned() {
     let bed = Testbed::start().await;
     let builder = bed.kafka.consumer().group(unique("group")).subscribe_matching(unique("none"));

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::snapshot::{HealthSnapshot, PartitionHealth, Status};
 use crate::config::{ConsumerSettings, Isolation};
+use crate::consumer::assignment::Assignment;
 use crate::consumer::observation::{Standing, Watermarks};
 use crate::consumer::partition::Partition;
 use crate::consumer::shared::Shared;
@@ -38,16 +39,19 @@ pub(super) fn examine(shared: &Shared) -> HealthSnapshot {
     let partitions = state.assignment.partitions_mut();
     let partitions: Vec<_> =
         partitions.map(|(name, partition)| scene.row(name, partition)).collect();
-    let blocks_handover = state.assignment.is_hold_withdrawn() && state.standing.is_joining && {
-        let frozen = state.assignment.partitions().iter().filter(|(_, p)| p.is_frozen);
-        state.assignment.is_lending_any(&frozen.map(|(name, _)| name.clone()).collect::<Vec<_>>())
-    };
-    let status = if blocks_handover || shared.pulse.is_missed.load(Ordering::SeqCst) {
+    let has_left = shared.pulse.is_missed.load(Ordering::SeqCst);
+    let status = if has_left || holds_up_handover(&state.assignment) {
         Status::WaitingForProgram
     } else {
         overall(&state.standing, &partitions)
     };
     HealthSnapshot { status, partitions }
+}
+
+/// Whether a partition that is changing hands has a record with the program.
+fn holds_up_handover(assignment: &Assignment) -> bool {
+    let mut frozen = assignment.partitions().iter().filter(|(_, partition)| partition.is_frozen);
+    frozen.any(|(name, _)| assignment.is_lending_any(std::slice::from_ref(name)))
 }
 
 fn overall(standing: &Standing, partitions: &[PartitionHealth]) -> Status {
