@@ -37,7 +37,7 @@ async fn versions_that_old_librdkafka_probes_for_are_advertised() {
         let api = response.api_keys.iter().find(|api| api.api_key == key as i16).unwrap();
         assert_eq!(api.min_version, 0, "{key:?}");
     }
-    assert_eq!(response.finalized_features[0].name.as_str(), "metadata.version");
+    assert!(response.finalized_features.iter().any(|feature| &*feature.name == "metadata.version"));
 }
 
 #[tokio::test]

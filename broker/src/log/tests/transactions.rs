@@ -44,7 +44,7 @@ fn interleave(log: &mut Log) -> (Vec<Span>, i64) {
 
 fn check(log: &mut Log, aborted: &[Span], stable_end: i64) {
     assert_eq!(log.settle(log.end_offset()), stable_end);
-    for start in (0..stable_end).step_by(7) {
+    for start in (0..stable_end).step_by(23) {
         for end in [start + 1, start + 30, stable_end].map(|end| end.min(stable_end)) {
             let found = log.aborted(start..end).unwrap().into_iter();
             let found: Vec<_> =

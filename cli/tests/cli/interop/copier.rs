@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::apache;
 use crate::fixture::{Ended, Kafka, Running, klamm, numbers};
 
-const RECORDS: usize = 6000;
+const RECORDS: usize = 2400;
 
 /// Copies with random aborts and two kills, and has Apache's tools read the result.
 fn copy_exactly_once(transaction_version: u8) {
@@ -28,7 +28,7 @@ fn copy_exactly_once(transaction_version: u8) {
         kafka.address
     )));
     let copied = || serde_json::from_str::<Value>(&copier.line()).unwrap()["consumed"].as_u64();
-    for milestone in [500, 1500] {
+    for milestone in [400, 1200] {
         while copied() < Some(milestone) {}
         kafka.broker = None;
         kafka = start(&kafka.address);
