@@ -1,59 +1,11 @@
 //! The library beside Apache's Java client.
 
-use std::collections::BTreeSet;
-use std::process::Stdio;
-
 use klamm::producer::ProducerRecord;
 use klamm::{Compression, Isolation, Topic};
 use klamm_tests::{Testbed, within};
-use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
 
 use crate::groups::Scene;
-
-/// A run of `tests/interop/java/Peer.java`.
-struct Peer {
-    process: Child,
-    output: Lines<BufReader<ChildStdout>>,
-}
-
-impl Peer {
-    fn start(bed: &Testbed, topic: &str, words: &str) -> Self {
-        let mut process = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/interop/kafka"))
-            .args(["tool", "peer"])
-            .args(words.split(' '))
-            .args(["--bootstrap-server", &bed.bootstrap_servers, "--topic", topic])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        Self { output: BufReader::new(process.stdout.take().unwrap()).lines(), process }
-    }
-
-    async fn step(&mut self, line: &str) {
-        self.process
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(format!("{line}\n").as_bytes())
-            .await
-            .unwrap();
-        within(self.output.next_line()).await.unwrap().unwrap();
-    }
-
-    /// Closes its input, and gives what it prints until it ends.
-    async fn finish(mut self) -> Vec<Value> {
-        drop(self.process.stdin.take());
-        let mut printed = Vec::new();
-        while let Some(line) = within(self.output.next_line()).await.unwrap() {
-            printed.push(serde_json::from_str(&line).unwrap());
-        }
-        assert!(self.process.wait().await.unwrap().success());
-        printed
-    }
-}
+use crate::peer::Peer;
 
 #[tokio::test]
 #[ignore = "needs Java: run tests/interop/run"]
@@ -80,47 +32,6 @@ async fn java_s_records_survive_a_copy_by_klamm_in_every_codec_and_keep_their_pa
         written.iter_mut().for_each(|record| record["topic"] = copy.name().into());
         let read = Peer::start(&bed, copy.name(), "consume").finish().await;
         assert!(read.len() == 10_000 && read == written, "{codec}");
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs Java: run tests/interop/run"]
-async fn group_is_shared_with_java_under_each_assignor_whoever_leads() {
-    for assignor in ["range", "roundrobin", "sticky", "cooperative-sticky"] {
-        let scene = Scene::new(6).await;
-        let join = || scene.member().set("partition.assignment.strategy", assignor).build();
-        let command = format!(
-            "member --group {} --assignor {assignor} --set heartbeat.interval.ms=100",
-            scene.group
-        );
-
-        // The oldest member leads: first ours, and once that has left, Java's.
-        let mut ours = vec![join().await.unwrap()];
-        klamm_tests::eventually(async || ours[0].assignment().len() == 6).await;
-        let mut java = Peer::start(&scene.bed, scene.topic.name(), &command);
-        let mut java_s_share = async |size: usize| loop {
-            let line = within(java.output.next_line()).await.unwrap().unwrap();
-            let share =
-                &serde_json::from_str::<Value>(&line).unwrap()["assignment"][scene.topic.name()];
-            let share: Vec<i32> = serde_json::from_value(share.clone()).unwrap_or_default();
-            if share.len() == size {
-                return share;
-            }
-        };
-        for (our_members, size) in [(1, 3), (0, 6), (2, 2)] {
-            ours.truncate(our_members);
-            while ours.len() < our_members {
-                ours.push(join().await.unwrap());
-            }
-            let theirs = java_s_share(size).await;
-            klamm_tests::eventually(async || {
-                let owned = ours.iter().flat_map(|member| member.assignment()).map(|p| p.partition);
-                let owned: Vec<_> = owned.chain(theirs.iter().copied()).collect();
-                owned.len() == 6 && BTreeSet::from_iter(owned).len() == 6
-            })
-            .await;
-        }
-        java.finish().await;
     }
 }
 

@@ -13,6 +13,7 @@ mod health;
 mod java;
 mod lag;
 mod metrics;
+mod peer;
 mod processor;
 mod producer;
 mod producer_faults;

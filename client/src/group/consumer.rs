@@ -225,7 +225,7 @@ impl ConsumerMembership {
         match answer {
             Err(error) if is_leave && self.is_wanted && is_fencing(&error) => Err(self.stop(error)),
             // If a leave fails, the coordinator notices at the session timeout.
-            _ if *seat != self.seat => Ok(()),
+            _ if is_leave || *seat != self.seat => Ok(()),
             Ok(guidance) => {
                 (self.seat.generation, self.renewed_at) = (guidance.epoch, sent_at);
                 self.follow(guidance, now);

@@ -3,68 +3,60 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.io.UncheckedIOException;
 import java.time.Duration;
-import java.util.Collection;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.stream.Collectors;
-import java.util.stream.Stream;
-import org.apache.kafka.clients.consumer.Consumer;
-import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.RangeAssignor;
 import org.apache.kafka.clients.consumer.RoundRobinAssignor;
 import org.apache.kafka.clients.consumer.StickyAssignor;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.common.TopicPartition;
 
 /** {@code peer member}. */
-final class Member implements ConsumerRebalanceListener {
-  private final Consumer<?, ?> consumer;
-
-  private Member(Consumer<?, ?> consumer) {
-    this.consumer = consumer;
-  }
+final class Member {
+  private Member() {}
 
   static void run(Options options) {
-    String assignors =
-        Stream.of(options.required("--assignor").split(","))
-            .map(name -> assignor(name).getName())
-            .collect(Collectors.joining(","));
-    var settings =
-        Map.of(
-            "group.id", options.required("--group"),
-            "group.protocol", "classic",
-            "partition.assignment.strategy", assignors,
-            "heartbeat.interval.ms", "100",
-            "enable.auto.commit", "false",
-            "allow.auto.create.topics", "false");
-    var topics = List.of(options.required("--topic").split(","));
+    String protocol = options.optional("--protocol").orElse("classic");
+    String assignor = options.required("--assignor");
+    var settings = new HashMap<String, String>();
+    settings.put("group.id", options.required("--group"));
+    settings.put("group.protocol", protocol);
+    settings.put("enable.auto.commit", "false");
+    settings.put("allow.auto.create.topics", "false");
+    if (protocol.equals("classic")) {
+      settings.put("partition.assignment.strategy", assignor(assignor).getName());
+      settings.put("heartbeat.interval.ms", "100");
+    } else {
+      settings.put("group.remote.assignor", assignor);
+    }
     var inputClosed = CompletableFuture.runAsync(Member::drainInput);
     try (var consumer = options.consumer(settings)) {
-      consumer.subscribe(topics, new Member(consumer));
+      options
+          .optional("--pattern")
+          .ifPresentOrElse(
+              pattern -> consumer.subscribe(new SubscriptionPattern(pattern)),
+              () -> consumer.subscribe(List.of(options.required("--topic"))));
+      Set<TopicPartition> printed = Set.of();
       while (!inputClosed.isDone()) {
-        consumer.poll(Duration.ofMillis(100));
+        consumer.poll(Duration.ofMillis(50));
+        if (!consumer.assignment().equals(printed)) {
+          printed = Set.copyOf(consumer.assignment());
+          print(printed);
+        }
       }
     }
   }
 
-  @Override
-  public void onPartitionsAssigned(Collection<TopicPartition> added) {
-    consumer.pause(added);
+  private static void print(Set<TopicPartition> partitions) {
     var line = JsonNodeFactory.instance.objectNode();
-    line.put("generation", consumer.groupMetadata().generationId());
-    line.put("member", consumer.groupMetadata().memberId());
-    var assignment = line.putObject("assignment");
-    consumer.assignment().stream()
+    partitions.stream()
         .sorted(Comparator.comparing(TopicPartition::topic).thenComparing(TopicPartition::partition))
-        .forEach(owned -> assignment.withArrayProperty(owned.topic()).add(owned.partition()));
+        .forEach(owned -> line.withArrayProperty(owned.topic()).add(owned.partition()));
     System.out.println(line);
-  }
-
-  @Override
-  public void onPartitionsRevoked(Collection<TopicPartition> revoked) {
-    // The rebalance ends in onPartitionsAssigned, which prints what is left.
   }
 
   private static Class<?> assignor(String name) {

@@ -21,10 +21,19 @@ import java.util.List;
  *     Each NAME is a producer of its own, and "-" is one without transactions.
  *     Transactions that are open when the input ends stay open.
  *
- * member --group GROUP --assignor range|roundrobin|sticky|cooperative-sticky
- *     Stays in a classic group until standard input closes. After each rebalance it prints
- *         {"generation":2,"member":"ID","assignment":{"TOPIC":[0,1]}}
- *     It reads and commits nothing. TOPIC and the assignor may be lists, separated by commas.
+ * member --group GROUP --assignor NAME [--protocol classic|consumer] [--pattern REGEX]
+ *     Stays in a group until standard input closes. Whenever its partitions change it prints
+ *         {"TOPIC":[0,1]}
+ *     It commits nothing. NAME is range, roundrobin, sticky or cooperative-sticky, or
+ *     under the consumer protocol one of the broker's. REGEX is for the broker to match, in
+ *     place of TOPIC.
+ *
+ * sticky
+ *     Takes no flags. Reads a group from each line of standard input, as partition counts and
+ *     what each member owns:
+ *         {"topics":{"a":3},"members":[{"a":[0,1,2]},{}]}
+ *     All members subscribe to all topics. Answers how many partitions Java's sticky assignor
+ *     takes from their owners.
  * </pre>
  *
  * <p>{@code --set} gives the client a property. Exit codes: 0 done, 1 failed, 2 usage.
@@ -55,7 +64,9 @@ final class Peer {
       case "produce" -> Produce.run(new Options(flags, "--count", "--codec", "--partition"));
       case "consume" -> Consume.run(new Options(flags, "--isolation"));
       case "transactions" -> Transactions.run(new Options(flags));
-      case "member" -> Member.run(new Options(flags, "--group", "--assignor"));
+      case "member" ->
+          Member.run(new Options(flags, "--group", "--assignor", "--protocol", "--pattern"));
+      case "sticky" -> Sticky.run();
       default -> throw new Options.UsageException("unknown command " + args.get(0));
     }
   }

@@ -3,7 +3,7 @@
 mod connections;
 mod durability;
 mod fetch;
-mod fixtures;
+pub(crate) mod fixtures;
 mod groups;
 mod lifecycle;
 mod parity;

@@ -203,14 +203,19 @@ fn commit_with_a_stale_epoch_loses_nothing_and_asks_for_the_new_one() {
 
 #[test]
 fn member_leaves_after_its_last_commit_and_a_static_one_keeps_its_place() {
-    for (instance_id, epoch) in [(None, -1), (Some("i"), -2)] {
+    for (instance_id, epoch, is_answered) in
+        [(None, -1, true), (None, -1, false), (Some("i"), -2, true)]
+    {
         let mut scene = Scene::stable(instance_id);
         scene.member.leave(scene.now + INTERVAL);
         scene.hand(Revoked, &[0, 1]);
         assert_eq!(scene.member.poll(scene.now, true), None);
         assert_eq!(scene.beat(), (epoch, None));
         assert!(!scene.member.is_out());
-        scene.refuse(NotCoordinator).unwrap();
+        match is_answered {
+            true => scene.guide(guidance(0, &[])),
+            false => scene.refuse(NotCoordinator).unwrap(),
+        }
         assert!(scene.member.is_out());
     }
 }

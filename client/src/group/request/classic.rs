@@ -74,7 +74,7 @@ impl Requests {
                 }))
             },
         );
-        joined.await.map_err(|error| self.failed("join", error))
+        joined.await.map_err(|error| self.failed("join", explain(error)))
     }
 
     /// Assigns the group's partitions if this member leads, and asks for its own.
@@ -184,6 +184,15 @@ impl Requests {
             Error::check(response.error_code)
         });
         left.await.map_err(|error| self.failed("leave", error))
+    }
+}
+
+fn explain(error: Error) -> Error {
+    match error.response_error() {
+        Some(ResponseError::InconsistentGroupProtocol) => {
+            error.context("its members have another group.protocol, or none of these assignors")
+        }
+        _ => error,
     }
 }
 

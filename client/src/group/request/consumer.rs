@@ -23,7 +23,11 @@ impl Requests {
         let request = self.beat_request(seat, report.as_ref());
         let answer =
             self.within_session(self.call(0..=i16::MAX, Duration::ZERO, |_| request, read));
-        let verb = if seat.generation > 0 { "stay in" } else { "join" };
+        let verb = match seat.generation {
+            ..0 => "leave",
+            0 => "join",
+            1.. => "stay in",
+        };
         let mut guidance = answer.await.map_err(|error| self.failed(verb, explain(error)))?;
         let Some(assigned) = &guidance.assignment else { return Ok(guidance) };
 

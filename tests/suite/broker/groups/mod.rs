@@ -1,6 +1,7 @@
 //! The group coordinator, as raw requests see it. The tests that break no broker also run
 //! against Apache Kafka.
 
+mod consumer;
 mod durability;
 mod membership;
 mod offsets;
