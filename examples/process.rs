@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use klamm::admin::NewTopic;
-use klamm::processor::{HandlerError, HandlerResult, Order, Record, Retry};
+use klamm::processor::{HandlerError, HandlerResult, OrderedBy, Record, Retry};
 use klamm::{BoxError, Topic};
 use klamm_broker::Cluster;
 
@@ -33,7 +33,7 @@ async fn main() -> Result<(), BoxError> {
     kafka
         .processor("billing", &payments)
         .concurrency(64)
-        .ordered_by(Order::Key)
+        .ordered_by(OrderedBy::Key)
         .retry(Retry::times(3))
         .dead_letter(failed)
         .shutdown_on(tokio::time::sleep(Duration::from_secs(2)))

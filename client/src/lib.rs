@@ -1,4 +1,25 @@
 //! A Kafka client that is safe by default, simple and fast.
+//!
+//! A [`Client`] builds all the rest, and a [`Topic`] states a name and its codecs once.
+//!
+//! ```no_run
+//! # async fn run() -> klamm::Result<()> {
+//! let kafka = klamm::Client::connect("localhost:9092").await?;
+//! let prices = klamm::Topic::<String, i64>::new("prices");
+//!
+//! let producer = kafka.producer().build().await?;
+//! producer.send(prices.record("tea", &350)).await?;
+//! producer.close().await?;
+//!
+//! let mut consumer = kafka.consumer().group("shop").subscribe(&prices).build().await?;
+//! loop {
+//!     let price = consumer.recv().await?.decode(&prices)?;
+//!     println!("{} costs {}", price.key(), price.value());
+//! }
+//! # }
+//! ```
+//!
+//! For concurrent or exactly-once work, start from [`processor`].
 
 pub mod admin;
 pub mod assignor;

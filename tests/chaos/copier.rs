@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use klamm::processor::Order;
+use klamm::processor::OrderedBy;
 use klamm::{Client, Topic};
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,7 @@ impl Job {
                 .await;
         }
         let producer = kafka.producer().build().await?;
-        let processor = processor.concurrency(256).ordered_by(Order::Key).buffer_bytes(1 << 20);
+        let processor = processor.concurrency(256).ordered_by(OrderedBy::Key).buffer_bytes(1 << 20);
         processor
             .run(async |record| {
                 tokio::time::sleep(Duration::from_millis(10)).await;

@@ -17,5 +17,6 @@ mod peer;
 mod processor;
 mod producer;
 mod producer_faults;
+mod settings;
 mod spans;
 mod transactions;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use klamm::consumer::{Rebalance, RebalanceListener};
-use klamm::processor::{HandlerError, Order, Processor, Retry};
+use klamm::processor::{HandlerError, OrderedBy, Processor, Retry};
 use klamm::{BoxError, Client, ErrorKind, Topic};
 use klamm_protocol::ResponseError;
 use klamm_protocol::messages::{HeartbeatRequest, HeartbeatResponse, OffsetCommitRequest};
@@ -96,7 +96,7 @@ async fn keys_of_one_partition_run_side_by_side_each_in_order_within_the_concurr
     scene.fill_with_keys(20, 400).await;
     let (all_eight, running, seen) =
         (Barrier::new(8), AtomicUsize::new(0), Mutex::new(BTreeMap::<_, Vec<_>>::new()));
-    let run = scene.processor().concurrency(8).ordered_by(Order::Key).run(async |record| {
+    let run = scene.processor().concurrency(8).ordered_by(OrderedBy::Key).run(async |record| {
         assert!(running.fetch_add(1, SeqCst) < 8);
         if record.offset() < 8 {
             all_eight.wait().await;
@@ -116,7 +116,7 @@ async fn stuck_key_holds_up_only_itself_and_the_commit() {
     let scene = Scene::new(1, 0).await;
     scene.fill_with_keys(10, 100).await;
     let handled = AtomicUsize::new(0);
-    let processor = scene.processor().ordered_by(Order::Key).drain_timeout(SOON);
+    let processor = scene.processor().ordered_by(OrderedBy::Key).drain_timeout(SOON);
     let run = processor.run(async |record| {
         if record.offset() == 13 {
             std::future::pending::<()>().await;
@@ -259,14 +259,15 @@ async fn processors_run_inside_spawned_tasks_and_in_parallel() {
     let scene = Scene::new(4, 100).await;
     let seen = Arc::new(Mutex::new(BTreeSet::new()));
     let kept = seen.clone();
-    let parallel =
-        tokio::spawn(scene.processor().ordered_by(Order::Unordered).run_parallel(move |record| {
+    let parallel = tokio::spawn(scene.processor().ordered_by(OrderedBy::Nothing).run_parallel(
+        move |record| {
             let seen = kept.clone();
             async move {
                 assert!(seen.lock().insert((record.partition(), record.offset())));
                 Ok(())
             }
-        }));
+        },
+    ));
     scene
         .run_during(
             async { parallel.await.unwrap() },

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use klamm::admin::NewTopic;
-use klamm::processor::Order;
+use klamm::processor::OrderedBy;
 use klamm::{Client, Topic};
 use tokio::sync::oneshot;
 
@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     let (started, handled, done) =
         (OnceLock::new(), AtomicUsize::new(0), std::cell::Cell::new(Some(done)));
     let processor = kafka.processor(topic.name(), &topic).shutdown_on(all_handled);
-    let run = processor.concurrency(CONCURRENCY).ordered_by(Order::Key).run(async |_| {
+    let run = processor.concurrency(CONCURRENCY).ordered_by(OrderedBy::Key).run(async |_| {
         started.get_or_init(Instant::now);
         tokio::time::sleep(HANDLER_TIME).await;
         if handled.fetch_add(1, Ordering::Relaxed) + 1 == RECORDS {

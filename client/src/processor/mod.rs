@@ -2,14 +2,14 @@
 //! only finished records committed, or with its outputs stored exactly once.
 //!
 //! ```no_run
-//! # use klamm::processor::{Order, Retry};
+//! # use klamm::processor::{OrderedBy, Retry};
 //! # use klamm::{Client, Topic};
 //! # async fn charge(order: &String) -> std::io::Result<()> { Ok(()) }
 //! # async fn bill(kafka: Client, orders: Topic<String, String>) -> klamm::Result<()> {
 //! kafka
 //!     .processor("billing", &orders)
 //!     .concurrency(64)
-//!     .ordered_by(Order::Key)
+//!     .ordered_by(OrderedBy::Key)
 //!     .retry(Retry::times(5))
 //!     .dead_letter("orders.failed")
 //!     .run(async |record| Ok(charge(record.value()).await?))
@@ -39,7 +39,7 @@ use job::Worker;
 pub use record::Record;
 use record::RecordOf;
 use scheduler::Limits;
-pub use scheduler::Order;
+pub use scheduler::OrderedBy;
 pub use session::{Round, Session};
 use shutdown::Shutdown;
 pub use streams::{PartitionStream, PartitionStreams};
@@ -70,7 +70,7 @@ pub struct Processor<K, V> {
     consumer: ConsumerBuilder,
     producer: ProducerBuilder,
     concurrency: Option<usize>,
-    order: Option<Order>,
+    order: Option<OrderedBy>,
     batch_size: usize,
     buffer_bytes: usize,
     retry: Retry,
@@ -106,7 +106,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
     }
 
     /// Which records are handled one after another. Default: those of a partition.
-    pub fn ordered_by(self, order: Order) -> Self {
+    pub fn ordered_by(self, order: OrderedBy) -> Self {
         Self { order: Some(order), ..self }
     }
 
@@ -234,7 +234,7 @@ impl<K: Deserializer, V: Deserializer> Processor<K, V> {
         Limits {
             order,
             concurrency: self.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
-            job_size: if order == Order::Unordered { 1 } else { RECORDS_PER_TURN },
+            job_size: if order == OrderedBy::Nothing { 1 } else { RECORDS_PER_TURN },
             lanes_per_partition: u64::MAX,
             buffer_bytes: self.buffer_bytes,
         }

@@ -14,19 +14,19 @@ const RECORD_OVERHEAD: usize = 128;
 
 /// Which records a processor handles one after another, in the order of their offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Order {
+pub enum OrderedBy {
     /// Those of a partition.
     #[default]
     Partition,
     /// Those of a partition that have the same key. Null keys count as one key.
     Key,
     /// None.
-    Unordered,
+    Nothing,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
-    pub(super) order: Order,
+    pub(super) order: OrderedBy,
     pub(super) concurrency: usize,
     /// The most records in one job.
     pub(super) job_size: usize,
@@ -141,16 +141,16 @@ impl Scheduler {
         (window.bytes, self.bytes) = (window.bytes + size, self.bytes + size);
 
         let id = match self.limits.order {
-            Order::Key => (
+            OrderedBy::Key => (
                 tenure,
                 foldhash::quality::FixedState::default().hash_one(view.key())
                     % self.limits.lanes_per_partition,
             ),
-            Order::Partition | Order::Unordered => (tenure, 0),
+            OrderedBy::Partition | OrderedBy::Nothing => (tenure, 0),
         };
         let lane = self.lanes.entry(id).or_default();
         lane.queue.push_back((number, record));
-        if lane.queue.len() == 1 && (lane.running == 0 || self.limits.order == Order::Unordered) {
+        if lane.queue.len() == 1 && (lane.running == 0 || self.limits.order == OrderedBy::Nothing) {
             self.ready.push_back(id);
         }
     }
@@ -161,7 +161,7 @@ impl Scheduler {
         let lane = self.lanes.get_mut(&id)?;
         let (numbers, records) =
             lane.queue.drain(..lane.queue.len().min(self.limits.job_size)).unzip();
-        if self.limits.order == Order::Unordered && !lane.queue.is_empty() {
+        if self.limits.order == OrderedBy::Nothing && !lane.queue.is_empty() {
             self.ready.push_back(id);
         }
         lane.running += 1;
@@ -185,7 +185,7 @@ impl Scheduler {
         lane.running -= 1;
         if lane.queue.is_empty() && lane.running == 0 {
             self.lanes.remove(&id);
-        } else if !lane.queue.is_empty() && self.limits.order != Order::Unordered {
+        } else if !lane.queue.is_empty() && self.limits.order != OrderedBy::Nothing {
             self.ready.push_back(id);
         }
     }

@@ -5,7 +5,7 @@ fn partition(number: i32) -> TopicPartition {
 }
 
 /// Room for four records, over two partitions.
-fn scheduler(order: Order, concurrency: usize) -> Scheduler {
+fn scheduler(order: OrderedBy, concurrency: usize) -> Scheduler {
     let limits = Limits {
         order,
         concurrency,
@@ -29,7 +29,7 @@ fn start_all(scheduler: &mut Scheduler) -> (Vec<(i32, i64)>, VecDeque<Receipt>) 
 
 #[test]
 fn ordered_lane_runs_one_job_at_a_time_beside_the_others() {
-    let mut scheduler = scheduler(Order::Partition, 9);
+    let mut scheduler = scheduler(OrderedBy::Partition, 9);
     push(&mut scheduler, 0, 0..2);
     push(&mut scheduler, 1, 0..2);
     let (started, mut receipts) = start_all(&mut scheduler);
@@ -40,7 +40,7 @@ fn ordered_lane_runs_one_job_at_a_time_beside_the_others() {
 
 #[test]
 fn unordered_records_fill_the_concurrency_and_partitions_take_turns() {
-    let mut scheduler = scheduler(Order::Unordered, 3);
+    let mut scheduler = scheduler(OrderedBy::Nothing, 3);
     push(&mut scheduler, 0, 0..3);
     push(&mut scheduler, 1, 0..3);
     assert_eq!(start_all(&mut scheduler).0, [(0, 0), (1, 0), (0, 1)]);
@@ -48,7 +48,7 @@ fn unordered_records_fill_the_concurrency_and_partitions_take_turns() {
 
 #[test]
 fn finished_records_behind_an_unfinished_one_still_fill_the_buffer() {
-    let mut scheduler = scheduler(Order::Unordered, 9);
+    let mut scheduler = scheduler(OrderedBy::Nothing, 9);
     scheduler.withdraw(&[partition(1)]);
     push(&mut scheduler, 0, 0..4);
     let (_, mut receipts) = start_all(&mut scheduler);
@@ -61,7 +61,7 @@ fn finished_records_behind_an_unfinished_one_still_fill_the_buffer() {
 #[test]
 fn partition_that_hogs_the_buffer_is_paused_only_while_handlers_stand_idle() {
     for (concurrency, is_paused) in [(1, false), (2, true)] {
-        let mut scheduler = scheduler(Order::Partition, concurrency);
+        let mut scheduler = scheduler(OrderedBy::Partition, concurrency);
         push(&mut scheduler, 0, 0..4);
         let (_, mut receipts) = start_all(&mut scheduler);
         let appetite = scheduler.appetite();
@@ -80,7 +80,7 @@ fn partition_that_hogs_the_buffer_is_paused_only_while_handlers_stand_idle() {
 
 #[test]
 fn withdrawn_partition_starts_nothing_more_and_drains() {
-    let mut scheduler = scheduler(Order::Partition, 9);
+    let mut scheduler = scheduler(OrderedBy::Partition, 9);
     push(&mut scheduler, 0, 0..3);
     let (_, mut receipts) = start_all(&mut scheduler);
     scheduler.withdraw(&[partition(0)]);
