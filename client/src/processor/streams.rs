@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::engine::Engine;
-use super::scheduler::{Limits, Order};
+use super::scheduler::{Limits, OrderedBy};
 use super::shutdown::Shutdown;
 use crate::consumer::{ConsumerBuilder, Notice, Notices, RawRecord};
 use crate::error::{Error, ErrorKind, Result};
@@ -94,7 +94,7 @@ impl ConsumerBuilder {
             return Err(Error::new(ErrorKind::Setting, mistake));
         }
         let limits = Limits {
-            order: Order::Partition,
+            order: OrderedBy::Partition,
             concurrency: usize::MAX,
             job_size: settings.max_poll_records,
             lanes_per_partition: 1,
