@@ -107,3 +107,14 @@ fn later_log_dir_counts_over_an_earlier_one() {
     settings.set("log.dir", "second").unwrap();
     assert_eq!(settings.data_directory, PathBuf::from("second"));
 }
+
+#[test]
+fn consumer_groups_settings_are_read_and_checked() {
+    let class = "org.apache.kafka.coordinator.group.assignor.RangeAssignor";
+    let settings = with(&[("group.consumer.assignors", &format!("{class}, Uniform"))]);
+    assert_eq!(settings.consumer_group_assignors, [ServerAssignor::Range, ServerAssignor::Uniform]);
+    for list in ["", "sticky"] {
+        assert!(Settings::default().set("group.consumer.assignors", list).is_err());
+    }
+    assert!(with(&[("group.consumer.session.timeout.ms", "5000")]).check().is_err());
+}

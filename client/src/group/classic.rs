@@ -302,7 +302,9 @@ impl ClassicMembership {
             && (answer.is_ok() || code == Some(ResponseError::RebalanceInProgress))
         {
             self.renewed_at = self.renewed_at.max(sent_at);
-            self.attempts.on_success();
+            if !self.is_rebalancing {
+                self.attempts.on_success();
+            }
         }
         match answer {
             Err(error) if error.is_retriable() => {

@@ -17,6 +17,8 @@ const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
 /// A static member's place is kept for its next incarnation.
 const AWAY_EPOCH: i32 = -2;
+/// No record could hold a longer one, so it is not worth compiling.
+const MAX_PATTERN_BYTES: usize = i16::MAX as usize;
 const FIRST_VERSION_WITH_CLIENT_MADE_IDS: i16 = 1;
 
 /// A ConsumerGroupHeartbeat request and its circumstances. What it leaves out has not changed.
@@ -68,6 +70,13 @@ impl Heartbeat {
         Some(match request.member_epoch {
             _ if names.any(|name| name.trim().is_empty()) => {
                 "a group id, member id, instance id or rack must not be empty"
+            }
+            _ if request
+                .subscribed_topic_regex
+                .as_ref()
+                .is_some_and(|p| p.len() > MAX_PATTERN_BYTES) =>
+            {
+                "the subscription's pattern is too long"
             }
             JOIN_EPOCH if !self.is_full() => {
                 "a join must state a rebalance timeout, a subscription and its partitions"

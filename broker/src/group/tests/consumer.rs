@@ -268,6 +268,10 @@ fn faulty_join_is_refused_and_leaves_nothing_behind() {
     assert_eq!(refusal(|r| r.rebalance_timeout_ms = -1), InvalidRequest);
     assert_eq!(refusal(|r| r.subscribed_topic_names = None), InvalidRequest);
     assert_eq!(refusal(|r| r.member_epoch = -2), InvalidRequest);
+    assert_eq!(
+        refusal(|r| r.subscribed_topic_regex = Some("a".repeat(1 << 15).into())),
+        InvalidRequest
+    );
     assert_eq!(refusal(|r| r.member_epoch = 1), GroupIdNotFound);
     assert_eq!(refusal(|r| r.server_assignor = Some("sticky".into())), UnsupportedAssignor);
     assert_eq!(

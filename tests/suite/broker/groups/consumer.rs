@@ -66,32 +66,33 @@ async fn epochs_follow_a_partition_from_one_member_to_another_and_fence_offsets(
     let bed = Testbed::start().await;
     let group = Group::new(&bed.bootstrap_servers).await;
     assert_eq!(group.described().await.error_code, GroupIdNotFound.code());
-    assert_eq!(group.beat_until(group.beat("a", 0, &[]), &[0, 1]).await, 2);
-    let waiting = group.beat_until(group.beat("b", 0, &[]), &[]).await;
-    assert_eq!(group.beat_until(group.beat("a", 2, &[0, 1]), &[0]).await, 2);
+    // Kafka's coordinator may hear of the new topic only after the join, which takes an epoch more.
+    let old = group.beat_until(group.beat("a", 0, &[]), &[0, 1]).await;
+    let (new, waiting) = (old + 1, group.beat_until(group.beat("b", 0, &[]), &[]).await);
+    assert_eq!(group.beat_until(group.beat("a", old, &[0, 1]), &[0]).await, old);
     let described = group.described().await;
     assert_eq!((&*described.group_state, &*described.assignor_name), ("Reconciling", "range"));
-    assert_eq!(group.beat_until(group.beat("a", 2, &[0]), &[0]).await, 3);
-    assert_eq!(group.beat_until(group.beat("b", waiting, &[]), &[1]).await, 3);
+    assert_eq!(group.beat_until(group.beat("a", old, &[0]), &[0]).await, new);
+    assert_eq!(group.beat_until(group.beat("b", waiting, &[]), &[1]).await, new);
     let described = group.described().await;
-    assert_eq!((&*described.group_state, described.group_epoch), ("Stable", 3));
+    assert_eq!((&*described.group_state, described.group_epoch), ("Stable", new));
 
     let stale = StaleMemberEpoch.code();
     for (member, epoch, partition, version, code) in [
-        ("a", 3, 1, 9, 0),
-        ("a", 2, 0, 9, 0),
-        ("a", 2, 1, 9, stale),
-        ("a", 4, 0, 9, stale),
-        ("a", 3, 0, 8, UnsupportedVersion.code()),
-        ("c", 3, 0, 9, UnknownMemberId.code()),
+        ("a", new, 1, 9, 0),
+        ("a", old, 0, 9, 0),
+        ("a", old, 1, 9, stale),
+        ("a", new + 1, 0, 9, stale),
+        ("a", new, 0, 8, UnsupportedVersion.code()),
+        ("c", new, 0, 9, UnknownMemberId.code()),
         ("", -1, 0, 9, UnknownMemberId.code()),
     ] {
         let answer = group.commit_code(member, epoch, partition, version).await;
         assert_eq!(answer, code, "{member} at epoch {epoch}, partition {partition}, v{version}");
     }
-    assert_eq!((group.fetch_code(None, -1).await, group.fetch_code(Some("a"), 3).await), (0, 0));
-    assert_eq!(group.fetch_code(Some("a"), 2).await, stale);
-    assert_eq!(group.fetch_code(Some("c"), 3).await, UnknownMemberId.code());
+    assert_eq!((group.fetch_code(None, -1).await, group.fetch_code(Some("a"), new).await), (0, 0));
+    assert_eq!(group.fetch_code(Some("a"), old).await, stale);
+    assert_eq!(group.fetch_code(Some("c"), new).await, UnknownMemberId.code());
 }
 
 #[tokio::test]
