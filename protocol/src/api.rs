@@ -28,6 +28,7 @@ macro_rules! apis {
 
 apis! {
     AlterConfigs: AlterConfigsRequest,
+    AlterPartitionReassignments: AlterPartitionReassignmentsRequest,
     AddOffsetsToTxn: AddOffsetsToTxnRequest,
     AddPartitionsToTxn: AddPartitionsToTxnRequest,
     ApiVersions: ApiVersionsRequest,

@@ -8,6 +8,7 @@ mod broker;
 mod connections;
 mod consumer;
 mod exactly_once;
+mod fetching;
 mod groups;
 mod health;
 mod java;

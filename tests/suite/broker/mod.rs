@@ -3,6 +3,7 @@
 mod connections;
 mod durability;
 mod fetch;
+mod fetch_sessions;
 pub(crate) mod fixtures;
 mod groups;
 mod lifecycle;
