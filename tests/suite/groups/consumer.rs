@@ -143,3 +143,40 @@ async fn live_group_on_our_broker_refuses_the_other_protocol() {
         assert!(error.contains(told), "{error}");
     }
 }
+
+#[tokio::test]
+async fn exactly_once_processors_copy_each_record_once_while_epochs_move() {
+    let scene = scene(4).await;
+    let (Scene { bed, group, topic, .. }, output) = (&scene, scene.bed.topic(1).await);
+    for partition in 0..4 {
+        bed.fill(topic, partition, 0..100).await;
+    }
+    let holds = async |count| eventually(async || bed.records(&output).await.len() >= count).await;
+    let instance = async |starts_at: usize, name: &str| {
+        holds(starts_at).await;
+        let processor = bed.kafka.processor(group, topic).batch_size(5);
+        let processor =
+            processor.consumer(|c| c.protocol(GroupProtocol::Consumer).instance_id(name));
+        let processor = processor.exactly_once(unique(name));
+        let run = processor.run(async |batch, transaction| {
+            for record in batch {
+                let name = format!("{}/{}", record.partition(), record.offset());
+                transaction.enqueue(output.keyless(&name)).await?;
+            }
+            Ok(())
+        });
+        run.await
+    };
+    tokio::select! {
+        ended = instance(0, "first") => panic!("the first ended with {ended:?}"),
+        ended = instance(20, "second") => panic!("the second ended with {ended:?}"),
+        () = eventually(async || {
+            let offsets = bed.kafka.admin().committed_offsets(group).await.unwrap();
+            let is_done = offsets.values().map(|committed| committed.offset).eq([100; 4]);
+            is_done && scene.member_count().await == 2
+        }) => {}
+    }
+    holds(400).await;
+    let values = bed.values(&output).await;
+    assert_eq!((values.len(), BTreeSet::from_iter(&values).len()), (400, 400));
+}
