@@ -37,7 +37,7 @@ async fn reset_by_duration_starts_at_the_first_recent_record_or_else_at_the_end(
     let producer = bed.kafka.producer().build().await.unwrap();
     for hours in [9, 7, 3, 2] {
         let timestamp = Environment::default().now_ms() - hours * HOUR_MS;
-        producer.send(topic.keyless(&String::new()).timestamp(timestamp)).await.unwrap();
+        producer.send(topic.keyless("").timestamp(timestamp)).await.unwrap();
     }
 
     let consumer = reader(&bed.kafka, &topic).set("auto.offset.reset", "by_duration:PT5H");

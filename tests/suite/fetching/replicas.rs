@@ -102,7 +102,7 @@ async fn producer_follows_a_leader_hint_without_metadata() {
     let (bed, topic) = ten_records().await;
     let leader = twin(&bed, &topic).await;
     let producer = bed.proxied_client().await.producer().build().await.unwrap();
-    producer.send(topic.keyless(&"10".to_owned())).await.unwrap();
+    producer.send(topic.keyless("10")).await.unwrap();
 
     let _never = bed.proxy.hold_requests::<MetadataRequest>();
     let port = leader.port.into();
@@ -115,7 +115,7 @@ async fn producer_follows_a_leader_hint_without_metadata() {
             answer.node_endpoints.push(endpoint.with_host("localhost".into()).with_port(port));
         })
     });
-    within(producer.send(topic.keyless(&"11".to_owned()))).await.unwrap();
+    within(producer.send(topic.keyless("11"))).await.unwrap();
     assert!(bed.proxy.connects().contains(&leader));
     assert_eq!(bed.values(&topic).await[10..], ["10", "11"]);
 }

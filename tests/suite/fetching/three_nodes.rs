@@ -125,7 +125,7 @@ async fn producer_and_consumer_follow_a_new_leader_by_its_hint_alone() {
     let Scene { bed, topic } = &scene;
     let producer = bed.proxied_client().await.producer().build().await.unwrap();
     let mut consumer = reader(&bed.proxied_client().await, topic).build().await.unwrap();
-    producer.send(topic.keyless(&"5".to_owned())).await.unwrap();
+    producer.send(topic.keyless("5")).await.unwrap();
     take(&mut consumer, 6).await;
     let fetches = bed.proxy.hold_requests::<FetchRequest>();
     fetches.reached().await;
@@ -139,7 +139,7 @@ async fn producer_and_consumer_follow_a_new_leader_by_its_hint_alone() {
 
     // A lookup that is held would also hold the validation behind it.
     bed.proxy.always::<MetadataRequest>(|_| klamm_tests::Reaction::Answer(Default::default()));
-    let stored = within(producer.send(topic.keyless(&"6".to_owned()))).await;
+    let stored = within(producer.send(topic.keyless("6"))).await;
     fetches.open();
     stored.unwrap();
     assert_eq!(take(&mut consumer, 1).await, [6]);
