@@ -43,7 +43,7 @@ async fn main() -> Result<(), BoxError> {
     let mut total = 0;
     while let Some((batch, round)) = session.next().await? {
         let new_total = total + batch.iter().map(|invoice| invoice.value()).sum::<i64>();
-        round.writer().enqueue(totals.record("invoiced", &new_total)).await?;
+        round.enqueue(totals.record("invoiced", &new_total)).await;
         if round.commit().await? {
             total = new_total;
         }

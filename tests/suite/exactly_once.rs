@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use std::time::Duration;
+
 use klamm::ErrorKind;
 use klamm::processor::{HandlerResult, Record, Retry};
 use klamm::transaction::TransactionWriter;
@@ -144,4 +146,71 @@ async fn instance_that_is_replaced_stops_for_good() {
     });
     assert_eq!(within(run).await.unwrap_err().kind(), ErrorKind::Fenced);
     assert!(scene.bed.records(&output).await.is_empty());
+}
+
+#[tokio::test]
+async fn batch_that_outlasts_the_transaction_timeout_is_taken_again_in_halves() {
+    let scene = Scene::new(1, 4).await;
+    let output = scene.bed.topic(1).await;
+    let processor =
+        scene.processor().producer(|producer| producer.transaction_timeout(Duration::from_secs(1)));
+    let run = processor.exactly_once(unique("id")).run(async |batch, transaction| {
+        // A large batch sends until the coordinator has given its transaction up.
+        while batch.len() > 2 {
+            transaction.submit(output.keyless("too slow")).await?.await?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        copy(&batch, &transaction, &output).await
+    });
+    scene.run_during(run, until_it_holds(&scene, &output, 4)).await;
+    assert_eq!(scene.bed.values(&output).await, numbers(0..4));
+}
+
+#[tokio::test]
+async fn cluster_s_refusal_stops_the_run_and_sets_no_record_aside() {
+    let scene = Scene::new(1, 1).await;
+    let (output, failed) = (scene.bed.topic(1).await, scene.bed.topic(1).await);
+    scene.bed.proxy.once(refuse(ResponseError::TopicAuthorizationFailed));
+    let processor =
+        scene.processor_of(&scene.bed.proxied_client().await, &scene.topic).dead_letter(&failed);
+    let run = processor
+        .exactly_once(unique("id"))
+        .run(async |batch, transaction| copy(&batch, &transaction, &output).await);
+    assert_eq!(
+        within(run).await.unwrap_err().code(),
+        Some(klamm::ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+    );
+    assert_eq!((scene.bed.records(&failed).await.len(), scene.committed(0).await), (0, None));
+}
+
+#[tokio::test]
+async fn stuck_handler_is_dropped_at_a_revocation_s_deadline_and_at_a_shutdown_s() {
+    let scene = Scene::new(1, 1).await;
+    let (kafka, calls) = (scene.bed.proxied_client().await, AtomicUsize::new(0));
+    let processor =
+        scene.processor_of(&kafka, &scene.topic).drain_timeout(Duration::from_millis(20));
+    let run = processor.exactly_once(unique("id")).run(async |_, _| {
+        calls.fetch_add(1, SeqCst);
+        std::future::pending().await
+    });
+    let test = async {
+        eventually(async || calls.load(SeqCst) == 1).await;
+        let rebalancing =
+            HeartbeatResponse::default().with_error_code(ResponseError::RebalanceInProgress.code());
+        scene.bed.proxy.once::<HeartbeatRequest>(|_| Reaction::Answer(rebalancing));
+        eventually(async || calls.load(SeqCst) == 2).await;
+    };
+    scene.run_during(run, test).await;
+}
+
+#[tokio::test]
+async fn reading_uncommitted_records_is_refused() {
+    let scene = Scene::new(1, 0).await;
+    let processor = scene
+        .processor()
+        .consumer(|consumer| consumer.isolation(klamm::Isolation::ReadUncommitted));
+    assert_eq!(
+        processor.exactly_once(unique("id")).start().await.unwrap_err().kind(),
+        ErrorKind::Setting
+    );
 }

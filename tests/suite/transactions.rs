@@ -356,3 +356,35 @@ async fn offsets_of_a_member_that_the_group_has_passed_by_abort_the_transaction(
     })
     .await;
 }
+
+#[tokio::test]
+async fn failed_commit_is_still_told_after_a_cancelled_begin() {
+    under_both_protocols(async |scene| {
+        let mut producer = scene.producer().await;
+        let transaction = producer.begin().await.unwrap();
+        transaction.enqueue(scene.topic.keyless("v").timestamp(-1)).await.unwrap_err();
+        assert!(transaction.commit().now_or_never().is_none());
+        assert!(producer.begin().now_or_never().is_none());
+        assert_eq!(producer.commit_again().await.unwrap_err().kind(), ErrorKind::Aborted);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn abort_waits_for_a_partition_that_is_being_added() {
+    let bed = Testbed::start().await;
+    use_first_protocol(&bed);
+    let scene =
+        Scene { topic: bed.topic(1).await, id: unique("id"), bed, is_second_protocol: false };
+    let (mut producer, gate) =
+        (scene.producer().await, scene.bed.proxy.hold_requests::<AddPartitionsToTxnRequest>());
+    let transaction = producer.begin().await.unwrap();
+    transaction.enqueue(scene.topic.keyless("aborted")).await.unwrap();
+    gate.reached().await;
+    within(async { tokio::join!(biased; transaction.abort(), async { gate.open() }) })
+        .await
+        .0
+        .unwrap();
+    scene.commit(&mut producer, "last").await.unwrap();
+    scene.holds(&["last"]).await;
+}

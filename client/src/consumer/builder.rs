@@ -237,6 +237,8 @@ impl ConsumerBuilder {
     pub(crate) fn for_processor(mut self) -> Self {
         let settings = &mut self.settings.consumer;
         (settings.detaches_batches, settings.max_unfinished_records) = (true, i32::MAX as usize);
+        // Properties that are shared with plain consumers must not keep it from ever committing.
+        settings.auto_commit = true;
         // A partition that is resumed has to wait for the fetch in flight.
         if settings.fetch_max_wait == ConsumerSettings::default().fetch_max_wait {
             settings.fetch_max_wait = Duration::from_millis(100);
@@ -250,6 +252,10 @@ impl ConsumerBuilder {
 
     pub(crate) fn has_subscription(&self) -> bool {
         !self.topics.is_empty() || self.pattern.is_some()
+    }
+
+    pub(crate) fn reads_uncommitted(&self) -> bool {
+        self.settings.consumer.isolation == Isolation::ReadUncommitted
     }
 
     pub(crate) fn subscribes_to(&self, topic: &str) -> bool {

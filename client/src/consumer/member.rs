@@ -192,7 +192,13 @@ impl Member {
                 self.round = None;
                 self.requests.iter_mut().for_each(Requests::reconnect);
             }
-            Action::Fence => self.shared.unassign(&self.shared.assigned()),
+            Action::Fence => {
+                let lost = self.shared.assigned();
+                self.shared.unassign(&lost);
+                if let Some(listener) = self.listener.as_ref().filter(|_| !lost.is_empty()) {
+                    crate::error::contain_panic(|| listener.losing(&lost));
+                }
+            }
             Action::Hand(handover, partitions) => {
                 self.shared.meters.on_handover(&format!("{handover:?}").to_lowercase());
                 self.hand(handover, partitions, self.listener.clone())

@@ -29,7 +29,8 @@ pub(super) struct Notifier {
 
 impl Notifier {
     pub(super) fn around(listener: Option<Arc<dyn RebalanceListener>>) -> (Self, Notices) {
-        let (notices, received) = mpsc::channel(1);
+        // Room for the one that a rebalance waits on, and one of a loss.
+        let (notices, received) = mpsc::channel(2);
         (Self { notices, listener }, received)
     }
 
@@ -57,6 +58,16 @@ impl RebalanceListener for Notifier {
         self.notify(Handover::Revoked, rebalance).await;
         let Some(listener) = &self.listener else { return Ok(()) };
         listener.revoked(rebalance).await
+    }
+
+    fn losing(&self, partitions: &[TopicPartition]) {
+        let notice = Notice {
+            handover: Handover::Lost,
+            partitions: partitions.to_vec(),
+            _holds: oneshot::channel().0,
+        };
+        let _ = self.notices.try_send(notice);
+        self.listener.iter().for_each(|listener| listener.losing(partitions));
     }
 
     async fn lost(&self, rebalance: &Rebalance) -> Result<(), BoxError> {

@@ -36,6 +36,12 @@ pub trait RebalanceListener: Send + Sync + 'static {
         Ok(())
     }
 
+    /// At the moment that partitions are taken away, even while another call is under way, so that
+    /// work on them can stop. It must be quick. [`lost`](Self::lost) follows in its turn.
+    fn losing(&self, partitions: &[TopicPartition]) {
+        let _ = partitions;
+    }
+
     /// After partitions were taken away. Another member may have them, and it is too late to commit.
     async fn lost(&self, rebalance: &Rebalance) -> Result<(), BoxError> {
         let _ = rebalance;

@@ -100,7 +100,7 @@ pub struct DecodeError {
 
 impl DecodeError {
     #[cold]
-    fn new(record: RawRecord, field: &str, cause: BoxError) -> Self {
+    pub(crate) fn new(record: RawRecord, field: &str, cause: BoxError) -> Self {
         let (partition, offset) = (record.view().topic_partition(), record.offset());
         let message = format!("cannot decode the {field} at offset {offset} of {partition}");
         let error = Error::new(ErrorKind::Deserialization, message).caused_by(cause);

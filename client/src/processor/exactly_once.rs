@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use klamm_protocol::ResponseError;
+
 use super::Processor;
 use super::handler::{self, HandlerError, HandlerResult};
 use super::record::RecordOf;
-use super::session::{Round, Session};
+use super::round::Round;
+use super::session::Session;
 use crate::codec::Deserializer;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::transaction::TransactionWriter;
 
 /// A [`Processor`] whose outputs are stored exactly once for each record that it reads.
@@ -25,24 +29,37 @@ impl<K: Deserializer, V: Deserializer> ExactlyOnce<K, V> {
     /// With a dead-letter topic, a batch that fails for good is taken again one record at a time,
     /// and only those that fail alone are set aside.
     pub async fn run<F>(
-        self,
+        mut self,
         handler: impl Fn(Vec<RecordOf<K, V>>, TransactionWriter) -> F,
     ) -> Result<()>
     where
         F: Future<Output = HandlerResult>,
     {
-        let timeout = self.processor.timeout;
+        let Processor { timeout, drain_timeout, .. } = self.processor;
+        let shutdown = std::mem::take(&mut self.processor.shutdown).shared();
+        self.processor.shutdown.add(shutdown.clone());
         let mut session = self.start().await?;
         let handling = async {
             while let Some((batch, round)) = session.next().await? {
                 let writer = round.writer();
-                if let Err(failure) = handle(round, || handler(batch, writer), timeout).await? {
-                    session.on_failure(failure).await?;
+                let given = writer.clone();
+                if let Err(failure) = handle(round, || handler(batch, given), timeout).await? {
+                    session
+                        .on_failure(
+                            failure,
+                            writer.doomed_by().filter(|doom| !is_about_an_output(doom)),
+                        )
+                        .await?;
                 }
             }
             Ok(())
         };
-        handling.await.and(session.close().await)
+        let outcome = tokio::select! {
+            biased;
+            outcome = handling => outcome,
+            () = shutdown.then(|()| tokio::time::sleep(drain_timeout)) => Ok(()),
+        };
+        outcome.and(session.close().await)
     }
 
     /// Starts the same work as a plain loop, for a program with mutable state.
@@ -51,9 +68,9 @@ impl<K: Deserializer, V: Deserializer> ExactlyOnce<K, V> {
     }
 }
 
-/// Runs the handler and commits. The inner error is the batch's, and the outer one the run's.
+/// Runs the handler and commits, and gives the failure of either.
 async fn handle<K, V, F>(
-    mut round: Round<'_, K, V>,
+    round: Round<'_, K, V>,
     handler: impl FnOnce() -> F,
     timeout: Option<Duration>,
 ) -> Result<HandlerResult>
@@ -62,18 +79,29 @@ where
     V: Deserializer,
     F: Future<Output = HandlerResult>,
 {
-    let span = round.span();
+    let span = round.session.span();
     let outcome = tokio::select! {
         biased;
         outcome = span.around(handler::call(handler, timeout)) => outcome,
-        () = round.overstay() => return Ok(Ok(())),
+        () = round.session.overstay() => return Ok(Ok(())),
     };
-    // A handler that fails because its transaction has is not at fault.
+    // A handler that fails because its transaction has, for a passing reason, is not at fault.
     if outcome.is_err() && !round.writer().doomed_by().is_some_and(|doom| doom.is_retriable()) {
         return Ok(outcome);
     }
     match round.commit().await {
-        Err(error) if error.kind() == ErrorKind::Aborted => Ok(Err(HandlerError::permanent(error))),
+        Err(error) if error.kind() == ErrorKind::Aborted => {
+            Ok(Err(HandlerError { is_permanent: is_about_an_output(&error), cause: error.into() }))
+        }
         committed => committed.map(|_| Ok(())),
     }
+}
+
+/// Whether a transaction was doomed by what its handler sent, rather than by the cluster.
+fn is_about_an_output(doom: &Error) -> bool {
+    use ResponseError::{InvalidRecord, InvalidTimestamp, MessageTooLarge, RecordListTooLarge};
+    matches!(
+        doom.response_error(),
+        None | Some(InvalidRecord | InvalidTimestamp | MessageTooLarge | RecordListTooLarge)
+    )
 }

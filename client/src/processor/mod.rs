@@ -17,12 +17,14 @@
 //! # }
 //! ```
 
+mod backlog;
 mod dead_letter;
 mod engine;
 mod exactly_once;
 mod handler;
 mod job;
 mod record;
+mod round;
 mod scheduler;
 mod session;
 mod shutdown;
@@ -38,9 +40,10 @@ pub use handler::{HandlerError, HandlerResult, Retry};
 use job::Worker;
 pub use record::Record;
 use record::RecordOf;
+pub use round::Round;
 use scheduler::Limits;
 pub use scheduler::OrderedBy;
-pub use session::{Round, Session};
+pub use session::Session;
 use shutdown::Shutdown;
 pub use streams::{PartitionStream, PartitionStreams};
 use tokio_util::task::AbortOnDropHandle;

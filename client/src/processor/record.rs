@@ -6,6 +6,7 @@ use klamm_protocol::records::Header;
 
 use crate::codec::Deserializer;
 use crate::consumer::{DecodeError, RawRecord, RecordRef, record_methods};
+use crate::error::contain_panic;
 use crate::topic::{Topic, TopicPartition};
 
 /// The record that a handler of a topic with the codecs `K` and `V` gets.
@@ -116,7 +117,9 @@ pub(super) fn decode<K: Deserializer, V: Deserializer>(
     topic: &Topic<K, V>,
     attempt: u32,
 ) -> Result<RecordOf<K, V>, DecodeError> {
-    let (key, value, raw) = raw.clone().decode(topic)?.into_parts();
+    let panicked = || DecodeError::new(raw.clone(), "key or value", "its codec panicked".into());
+    let (key, value, raw) =
+        contain_panic(|| raw.clone().decode(topic)).ok_or_else(panicked)??.into_parts();
     Ok(Record { key, value, raw, attempt })
 }
 

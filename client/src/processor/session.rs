@@ -1,19 +1,19 @@
 //! The exactly-once loop: each batch's outputs and offsets are one transaction.
 //!
-//! Records stay in a backlog until their transaction commits, so one that aborts is simply made
-//! again. Partitions change hands only between transactions.
+//! Partitions change hands only between transactions.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use klamm_protocol::Environment;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Processor;
+use super::backlog::Backlog;
 use super::dead_letter::{Cause, DeadLetters};
 use super::engine::tolerate;
-use super::handler::{Attempts, HandlerError, Retry};
+use super::handler::{HandlerError, Retry};
 use super::record::{self, RecordOf};
+use super::round::Round;
 use super::scheduler::size_of_record;
 use super::shutdown::Shutdown;
 use crate::cluster::Backoff;
@@ -24,7 +24,10 @@ use crate::group::Handover;
 use crate::telemetry::ProcessorMeters;
 use crate::telemetry::spans::{ProcessSpan, Tracer};
 use crate::topic::Topic;
-use crate::transaction::{Transaction, TransactionWriter, TransactionalProducer};
+use crate::transaction::{Transaction, TransactionalProducer};
+
+/// How long closing waits for a coordinator that is out of reach.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running exactly-once processor that the program drives.
 ///
@@ -35,7 +38,7 @@ use crate::transaction::{Transaction, TransactionWriter, TransactionalProducer};
 /// let mut total = 0;
 /// while let Some((batch, round)) = session.next().await? {
 ///     let new_total = total + batch.len() as i64;
-///     round.writer().enqueue(totals.keyless(&new_total)).await?;
+///     round.enqueue(totals.keyless(&new_total)).await;
 ///     if round.commit().await? {
 ///         total = new_total;
 ///     }
@@ -52,34 +55,28 @@ pub struct Session<K, V> {
     dead_letters: Option<DeadLetters>,
     shutdown: Shutdown,
     retry: Retry,
-    batch_size: usize,
     batch_bytes: usize,
     drain_timeout: Duration,
+    transaction_timeout: Duration,
     environment: Environment,
     meters: ProcessorMeters,
     tracer: Option<Tracer>,
-    /// What has been read and not committed.
-    backlog: VecDeque<RawRecord>,
-    /// How many of those the latest transaction covers.
-    in_hand: usize,
-    /// Whether it sets them aside.
-    is_setting_aside: bool,
-    /// How many of them are to be handled alone, to find the one that failed their batch.
-    suspects: usize,
-    attempts: Attempts,
+    backlog: Backlog,
+    /// A rebalance that came during a round, and waits for its end.
+    held_notice: Option<Notice>,
     /// The pause after a failure or an abort.
     resume_at: Instant,
     backoff: Backoff,
-    /// Whether the latest transaction's commit has begun, and its outcome is not taken in yet.
-    is_committing: bool,
+    latest: Work,
 }
 
-/// One batch's transaction. If it is dropped, or aborts, the batch comes again.
+/// What is known of the latest transaction.
 #[derive(Debug)]
-#[must_use = "a round that is not committed is aborted"]
-pub struct Round<'a, K, V> {
-    session: &'a mut Session<K, V>,
-    transaction: Transaction<'static>,
+struct Work {
+    began_at: Instant,
+    is_dead_letter: bool,
+    /// How long its handler took, from when its commit begins until the outcome is taken in.
+    committing_after: Option<Duration>,
 }
 
 impl<K: Deserializer, V: Deserializer> Session<K, V> {
@@ -88,7 +85,14 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
             let message = "an exactly-once processor handles one batch at a time, so it takes no concurrency or order";
             return Err(Error::new(ErrorKind::Setting, message));
         }
+        if processor.consumer.reads_uncommitted() {
+            return Err(Error::new(
+                ErrorKind::Setting,
+                "an exactly-once processor needs isolation.level=read_committed",
+            ));
+        }
         let dead_letters = processor.check().await?;
+        let transaction_timeout = processor.producer.checked()?.1.transaction_timeout;
         // First, so that an older instance's open transaction no longer holds up the offsets.
         let producer = processor.producer.build_transactional().await?;
         let (consumer, notices) =
@@ -97,20 +101,21 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
             topic: processor.topic,
             shutdown: processor.shutdown,
             retry: processor.retry,
-            batch_size: processor.batch_size,
             batch_bytes: processor.buffer_bytes,
             drain_timeout: processor.drain_timeout,
             environment: processor.cluster.environment().clone(),
             meters: ProcessorMeters::new(processor.cluster.client_id(), &processor.group),
             tracer: Tracer::new(processor.cluster.client_id(), Some(&processor.group)),
-            backlog: VecDeque::new(),
-            in_hand: 0,
-            is_setting_aside: false,
-            suspects: 0,
-            attempts: Attempts::default(),
+            backlog: Backlog::new(processor.batch_size),
+            held_notice: None,
             resume_at: Instant::now(),
             backoff: processor.cluster.backoff(),
-            is_committing: false,
+            latest: Work {
+                began_at: Instant::now(),
+                is_dead_letter: false,
+                committing_after: None,
+            },
+            transaction_timeout,
             consumer,
             notices,
             producer,
@@ -122,17 +127,16 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
     /// Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<(Vec<RecordOf<K, V>>, Round<'_, K, V>)>> {
         while self.wait_for_records().await? {
-            let size = if self.suspects > 0 { 1 } else { self.batch_size };
             let batch = record::decode_run(
-                self.backlog.iter().take(size),
+                self.backlog.next_batch(),
                 &self.topic,
-                self.attempts.number(),
+                self.backlog.attempts.number(),
             );
-            (self.in_hand, self.is_setting_aside) = (batch.as_ref().map_or(1, Vec::len), false);
+            self.backlog.take_in_hand(batch.as_ref().map_or(1, Vec::len));
             match batch {
                 Ok(batch) => {
-                    let Some(transaction) = self.begin().await? else { continue };
-                    return Ok(Some((batch, Round { session: self, transaction })));
+                    let Some(transaction) = self.begin(false).await? else { continue };
+                    return Ok(Some((batch, Round::new(self, transaction))));
                 }
                 Err(error) => self.set_aside(Cause::Undecodable(error)).await?,
             }
@@ -142,16 +146,25 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
 
     /// Aborts a transaction that is still open, and leaves the group.
     pub async fn close(self) -> Result<()> {
-        let ended = self.producer.close().await;
-        drop(self.notices);
+        let unended = |_| {
+            Error::new(
+                ErrorKind::TimedOut,
+                format!("cannot end the last transaction within {CLOSE_TIMEOUT:?}"),
+            )
+        };
+        let ended = timeout(CLOSE_TIMEOUT, self.producer.close()).await.map_err(unended).flatten();
+        drop((self.notices, self.held_notice));
         ended.and(self.consumer.close().await)
     }
 
     /// Tells whether there are records, or else the shutdown has come.
     async fn wait_for_records(&mut self) -> Result<bool> {
-        if self.is_committing {
+        if self.latest.committing_after.is_some() {
             let outcome = self.producer.commit_again().await;
             self.conclude(outcome).await?;
+        }
+        if let Some(notice) = self.held_notice.take() {
+            self.on_notice(&notice);
         }
         loop {
             let is_empty = self.backlog.is_empty();
@@ -183,8 +196,7 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
         let (mut next, mut bytes) = (Some(first), 0);
         while let Some(record) = next.take() {
             bytes += size_of_record(&record);
-            self.backlog.push_back(record);
-            if self.backlog.len() < self.batch_size && bytes < self.batch_bytes {
+            if self.backlog.push(record) && bytes < self.batch_bytes {
                 next = self
                     .consumer
                     .try_recv_owned()
@@ -195,40 +207,24 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
     }
 
     fn on_notice(&mut self, notice: &Notice) {
-        let before = self.backlog.len();
         if notice.handover != Handover::Assigned {
-            self.backlog.retain(|record| {
-                notice.partitions.binary_search(record.view().topic_partition()).is_err()
-            });
-        }
-        if self.backlog.len() < before {
-            (self.attempts, self.suspects) = (Attempts::default(), 0);
+            self.backlog.withdraw(&notice.partitions);
         }
     }
 
     /// `None` while the coordinator is out of reach.
-    async fn begin(&mut self) -> Result<Option<Transaction<'static>>> {
-        self.producer
-            .begin_unborrowed()
-            .await
-            .map(Some)
-            .or_else(|error| tolerate(error).map(|()| None))
+    async fn begin(&mut self, is_dead_letter: bool) -> Result<Option<Transaction<'static>>> {
+        let begun = self.producer.begin_unborrowed().await;
+        self.latest = Work { began_at: Instant::now(), is_dead_letter, committing_after: None };
+        begun.map(Some).or_else(|error| tolerate(error).map(|()| None))
     }
 
     /// Commits the records in hand, and tells whether that went through.
-    async fn commit(&mut self, transaction: Transaction<'static>) -> Result<bool> {
-        let ends = self
-            .backlog
-            .iter()
-            .take(self.in_hand)
-            .map(|record| (record.view().topic_partition(), record));
-        let ends: BTreeMap<_, _> = ends.collect();
-        let offsets = ends
-            .into_iter()
-            .map(|(partition, last)| (partition.clone(), last.view().offset_to_commit()));
+    pub(super) async fn commit(&mut self, transaction: Transaction<'static>) -> Result<bool> {
+        let handled_in = self.latest.began_at.elapsed();
         // If this fails it dooms the transaction, and the commit says why.
-        let _ = transaction.add_offsets(&self.consumer, offsets.collect::<Vec<_>>()).await;
-        self.is_committing = true;
+        let _ = transaction.add_offsets(&self.consumer, self.backlog.offsets()).await;
+        self.latest.committing_after = Some(handled_in);
         let outcome = transaction.commit().await;
         self.conclude(outcome).await
     }
@@ -244,82 +240,92 @@ impl<K: Deserializer, V: Deserializer> Session<K, V> {
                 () = &mut self.shutdown => return outcome.map(|()| false),
             };
         }
-        self.is_committing = false;
-        match outcome {
-            Ok(()) => {
-                let ProcessorMeters { handled, dead_lettered, .. } = &self.meters;
-                let outcome = if self.is_setting_aside { dead_lettered } else { handled };
-                outcome.increment(self.in_hand as u64);
-                self.backlog.drain(..self.in_hand).for_each(RawRecord::done);
-                (self.attempts, self.suspects) =
-                    (Attempts::default(), self.suspects.saturating_sub(self.in_hand));
-                self.backoff.reset();
-                Ok(true)
-            }
-            Err(error) => {
-                self.resume_at = Instant::now() + self.backoff.next_pause();
-                tolerate(error).map(|()| false)
-            }
+        let (handled_in, limit) =
+            (self.latest.committing_after.take().unwrap_or_default(), self.transaction_timeout);
+        let Err(error) = outcome else {
+            let ProcessorMeters { handled, dead_lettered, .. } = &self.meters;
+            let meter = if self.latest.is_dead_letter { dead_lettered } else { handled };
+            meter.increment(self.backlog.in_hand().len() as u64);
+            self.backlog.on_committed(handled_in < limit / 4);
+            self.backoff.reset();
+            return Ok(true);
+        };
+        self.resume_at = Instant::now() + self.backoff.next_pause();
+        // The same batch would run out of time again.
+        if error.kind() == ErrorKind::Aborted && handled_in >= limit && !self.backlog.halve() {
+            let message =
+                format!("one record took longer than transaction.timeout.ms, which is {limit:?}");
+            return Err(Error::new(ErrorKind::Handler, message));
         }
+        tolerate(error).map(|()| false)
     }
 
-    /// Has the batch come again after a pause, or one record at a time, or sets its one record aside.
-    pub(super) async fn on_failure(&mut self, error: HandlerError) -> Result<()> {
-        if let Some(pause) = self.attempts.pause_after(&error, self.retry, &self.environment) {
-            self.meters.retried.increment(self.in_hand as u64);
+    /// Has the batch come again after a pause, or one record at a time, or sets its one record
+    /// aside. `fault` is what has failed if that is the cluster, and so no reason to blame a record.
+    pub(super) async fn on_failure(
+        &mut self,
+        error: HandlerError,
+        fault: Option<Error>,
+    ) -> Result<()> {
+        if let Some(pause) =
+            self.backlog.attempts.pause_after(&error, self.retry, &self.environment)
+        {
+            self.meters.retried.increment(self.backlog.in_hand().len() as u64);
             tracing::warn!(%error, ?pause, "a handler failed, and will be tried again");
             self.resume_at = Instant::now() + pause;
-        } else if self.in_hand > 1 && self.dead_letters.is_some() {
-            (self.attempts, self.suspects) = (Attempts::default(), self.in_hand);
-        } else {
-            self.set_aside(Cause::Handler { error, attempts: self.attempts.number() }).await?;
+            return Ok(());
         }
-        Ok(())
+        fault.map_or(Ok(()), Err)?;
+        if self.dead_letters.is_some() && self.backlog.single_out() {
+            return Ok(());
+        }
+        self.set_aside(Cause::Handler { error, attempts: self.backlog.attempts.number() }).await
     }
 
-    /// Commits the first record of the backlog with its dead letter, or fails without a topic for that.
+    /// Commits the record in hand with its dead letter, or fails without a topic for that.
     async fn set_aside(&mut self, cause: Cause) -> Result<()> {
-        let record = self.backlog[0].clone();
+        let Some(record) = self.backlog.in_hand().next().cloned() else { return Ok(()) };
         let Some(dead_letters) = self.dead_letters.clone() else {
-            self.meters.failed.increment(self.in_hand as u64);
+            self.meters.failed.increment(self.backlog.in_hand().len() as u64);
             return Err(cause.into_error(&record));
         };
-        self.is_setting_aside = true;
-        let Some(transaction) = self.begin().await? else { return Ok(()) };
+        let Some(transaction) = self.begin(true).await? else { return Ok(()) };
         // If this fails it dooms the transaction, and the commit says why.
         let _ = transaction.enqueue(dead_letters.letter(&record, &cause)).await;
-        self.commit(transaction)
-            .await
+        let committed = self.commit(transaction).await;
+        committed
             .map(drop)
             .map_err(|error| error.context(format_args!("cannot set {record:?} aside")))
     }
-}
-
-impl<K: Deserializer, V: Deserializer> Round<'_, K, V> {
-    /// What the batch's outputs are sent through.
-    pub fn writer(&self) -> TransactionWriter {
-        self.transaction.writer()
-    }
-
-    /// Commits the outputs with the batch's offsets. Gives `false` if the transaction was aborted
-    /// for a passing reason, such as a rebalance; the batch then comes again, here or elsewhere.
-    pub async fn commit(self) -> Result<bool> {
-        self.session.commit(self.transaction).await
-    }
 
     pub(super) fn span(&self) -> ProcessSpan {
-        let Session { tracer, backlog, in_hand, .. } = &*self.session;
         ProcessSpan::start(
-            tracer.as_ref(),
-            backlog.range(..*in_hand).map(|raw| raw.view().origin()),
+            self.tracer.as_ref(),
+            self.backlog.in_hand().map(|raw| raw.view().origin()),
         )
     }
 
-    /// Returns once a shutdown has waited long enough, and keeps the member in its group till then.
+    /// Returns once a rebalance has waited long enough for the round, or its partitions are lost.
+    /// Till then it keeps the member in its group.
     pub(super) async fn overstay(&mut self) {
-        let Session { consumer, shutdown, drain_timeout, .. } = &mut *self.session;
+        let Self { consumer, notices, held_notice, drain_timeout, .. } = self;
+        let patience = async {
+            let revocation = loop {
+                match notices.recv().await {
+                    Some(notice) if notice.handover == Handover::Assigned => {}
+                    Some(notice) => break held_notice.insert(notice),
+                    None => std::future::pending().await,
+                }
+            };
+            // Only a loss can follow a revocation that is held up, and that takes every partition.
+            if revocation.handover == Handover::Revoked
+                && let Ok(Some(loss)) = timeout(*drain_timeout, notices.recv()).await
+            {
+                *revocation = loss;
+            }
+        };
         tokio::select! {
-            () = async { shutdown.await; sleep(*drain_timeout).await } => {}
+            () = patience => {}
             never = consumer.rest() => match never {},
         }
     }

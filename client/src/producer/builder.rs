@@ -70,8 +70,8 @@ impl ProducerBuilder {
         /// Whether a broker that creates topics on first use may do so for this producer
         /// (`allow.auto.create.topics`). Default: yes.
         auto_create_topics(bool) => producer.auto_create_topics;
-        /// How long a transaction may stay open before its coordinator aborts it and fences the
-        /// producer (`transaction.timeout.ms`). Default: 60 s.
+        /// How long a transaction may stay open before its coordinator aborts it
+        /// (`transaction.timeout.ms`). Default: 60 s.
         transaction_timeout(Duration) => producer.transaction_timeout;
     }
 

@@ -59,6 +59,7 @@ impl Enlistment {
     pub(super) fn enlist<'a>(
         &mut self,
         cluster: &Cluster,
+        is_doomed: impl Fn() -> bool + Send + Sync + 'static,
         lanes: impl Iterator<Item = (usize, &'a TopicPartition)>,
     ) -> Option<BoxFuture<'static, Result<()>>> {
         let coordinator = self.opening.coordinator.clone().filter(|_| self.enlisting.is_empty())?;
@@ -77,16 +78,20 @@ impl Enlistment {
             .with_v3_and_below_topics(topics.collect());
         let cluster = cluster.clone();
         Some(Box::pin(async move {
-            cluster
-                .retry(|| coordinator.ask(|connection| add_partitions(connection, &request)))
-                .await
+            let attempt = || async {
+                // It would open the transaction anew after its abort.
+                if is_doomed() {
+                    return Ok(());
+                }
+                coordinator.ask(|connection| add_partitions(connection, &request)).await
+            };
+            cluster.retry(attempt).await
         }))
     }
 
-    pub(super) fn on_enlisted(&mut self, pass: Pass) {
-        if pass == self.pass {
-            self.enlisted.extend(self.enlisting.drain(..));
-        }
+    /// The request has ended. If it failed, the transaction is doomed and sends nothing more.
+    pub(super) fn on_enlisted(&mut self) {
+        self.enlisted.extend(self.enlisting.drain(..));
     }
 }
 

@@ -177,6 +177,14 @@ impl Inbox {
         *self.state.lock().unsettled.entry(serial).or_default() += 1;
     }
 
+    /// Keeps every flush waiting, as a piece of the oldest batch would, until its serial is settled.
+    pub(super) fn hold_flushes(&self) -> u64 {
+        let mut state = self.state.lock();
+        let oldest = state.unsettled.first_key_value().map_or(0, |(serial, _)| *serial);
+        *state.unsettled.entry(oldest).or_default() += 1;
+        oldest
+    }
+
     /// Counts a batch, or a piece of one, as settled. Its failure dooms its transaction.
     pub(super) fn settle(&self, serial: u64, failure: Option<Error>) {
         if let Some(failure) = failure {

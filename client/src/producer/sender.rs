@@ -14,7 +14,7 @@ use super::admission::Admission;
 use super::delivery::closed;
 use super::dispatch::{self, Slip};
 use super::enlistment::Enlistment;
-use super::gate::Pass;
+
 use super::lane::Urgency;
 use super::request::{self, Answer};
 use super::sequence::Identity;
@@ -55,7 +55,7 @@ enum Event {
     Answered(NodeId, Vec<Slip>, Vec<Answer>),
     LookedUp(Vec<Result<TopicResults>>),
     Identified(Result<Identity>),
-    Enlisted(Pass, Result<()>),
+    Enlisted(u64, Result<()>),
 }
 
 impl Sender {
@@ -168,14 +168,18 @@ impl Sender {
     /// Adds new partitions to the transaction, or drops what is left of one that is doomed.
     fn serve_transaction(&mut self, doom: Option<&Error>) {
         let Some(transaction) = &mut self.transaction else { return };
-        let lanes = &mut self.topics.lanes;
+        let (lanes, accumulator, pass) =
+            (&mut self.topics.lanes, self.accumulator.clone(), transaction.pass);
         if let Some(doom) = doom {
-            self.active.iter().for_each(|&lane| lanes[lane].discard(&self.accumulator, doom));
-        } else if let Some(enlisting) = transaction
-            .enlist(&self.cluster, self.active.iter().map(|&lane| (lane, &lanes[lane].partition)))
-        {
-            let pass = transaction.pass;
-            self.pending.push(enlisting.map(move |outcome| Event::Enlisted(pass, outcome)).boxed());
+            return self.active.iter().for_each(|&lane| lanes[lane].discard(&accumulator, doom));
+        }
+        let is_doomed = move || accumulator.inbox.doom_of(pass).is_some();
+        let active = self.active.iter().map(|&lane| (lane, &lanes[lane].partition));
+        if let Some(enlisting) = transaction.enlist(&self.cluster, is_doomed, active) {
+            // The transaction must not end before the answer is in.
+            let serial = self.accumulator.inbox.hold_flushes();
+            self.pending
+                .push(enlisting.map(move |outcome| Event::Enlisted(serial, outcome)).boxed());
         }
     }
 
@@ -301,10 +305,10 @@ impl Sender {
                 }
             }
             Event::LookedUp(answers) => self.topics.end_lookup(answers, &mut self.admission, now),
-            Event::Enlisted(pass, Ok(())) => {
-                self.transaction.iter_mut().for_each(|transaction| transaction.on_enlisted(pass))
+            Event::Enlisted(serial, outcome) => {
+                self.transaction.iter_mut().for_each(Enlistment::on_enlisted);
+                self.accumulator.inbox.settle(serial, outcome.err());
             }
-            Event::Enlisted(pass, Err(error)) => self.accumulator.inbox.doom(pass, error),
             Event::Identified(Ok(identity)) => self.identity = Some(identity),
             Event::Identified(Err(error)) => {
                 tracing::warn!(%error, "the producer cannot go on without a new id");

@@ -18,9 +18,11 @@ pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 pub(super) enum Command {
     Begin(Reply<Scope>),
     AddOffsets(Coordinator, Seat, Offsets, Reply<()>),
-    /// Commits the open transaction unless it is doomed, or goes on with the last commit.
+    /// Commits the open transaction, unless it is doomed.
     Commit(Reply<()>),
-    /// The program has the reply to that.
+    /// Goes on with the last commit.
+    CommitAgain(Reply<()>),
+    /// The program has the reply to its latest command, and so any failure of the last commit.
     Heard,
     Abort,
     /// Replies once there is nothing left to do.
@@ -43,6 +45,7 @@ pub(super) struct Driver {
 struct Open {
     scope: Scope,
     has_offsets: bool,
+    began_at: Instant,
 }
 
 /// A cheap handle to the driver. Commands come from calls that borrow the producer, and from one
@@ -55,20 +58,13 @@ impl Remote {
         let _ = self.0.send(command);
     }
 
-    pub(super) async fn commit(&self) -> Result<()> {
-        let outcome = self.ask(Command::Commit).await;
-        self.tell(Command::Heard);
-        outcome
-    }
-
-    /// Gives the command at once, and its reply when that comes.
-    pub(super) fn ask<T, C: FnOnce(Reply<T>) -> Command>(
-        &self,
-        command: C,
-    ) -> impl Future<Output = Result<T>> + use<T, C> {
+    /// Gives a command, which runs on if this is cancelled, and waits for its reply.
+    pub(super) async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         self.tell(command(reply));
-        async { answer.await.unwrap_or_else(|_| Err(stopped())) }
+        let answer = answer.await.unwrap_or_else(|_| Err(stopped()));
+        self.tell(Command::Heard);
+        answer
     }
 }
 
@@ -101,6 +97,7 @@ impl Driver {
                     self.owes_outcome = true;
                     let _ = reply.send(self.outcome().await);
                 }
+                Command::CommitAgain(reply) => _ = reply.send(self.outcome().await),
                 Command::Heard => self.owes_outcome = self.machine.is_committing(),
                 Command::Abort => {
                     self.end_open().await;
@@ -122,7 +119,8 @@ impl Driver {
             (licence.protocol == Protocol::First).then(|| self.requests.coordinator.clone());
         let scope =
             Scope::begin(&self.producer, Opening { identity: licence.identity, coordinator });
-        self.open = Some(Open { scope: scope.clone(), has_offsets: false });
+        self.open =
+            Some(Open { scope: scope.clone(), has_offsets: false, began_at: Instant::now() });
         Ok(scope)
     }
 
@@ -136,6 +134,9 @@ impl Driver {
             return Err(stopped());
         };
         open.scope.doomed_by().map_or(Ok(()), Err)?;
+        if offsets.is_empty() {
+            return Ok(());
+        }
         open.has_offsets = true;
         let added = async {
             self.cluster.retry(|| self.requests.add_group(licence, group.key())).await?;
@@ -151,9 +152,10 @@ impl Driver {
 
     /// Waits for the open transaction's records, and decides its end.
     async fn end_open(&mut self) {
-        if let Some(Open { scope, has_offsets }) = self.open.take() {
+        if let Some(Open { scope, has_offsets, began_at }) = self.open.take() {
             let Ending { has_records, doom } = scope.end().await;
-            self.machine.end(doom, has_records || has_offsets);
+            let may_have_timed_out = began_at.elapsed() >= self.requests.transaction_timeout;
+            self.machine.end(doom, has_records || has_offsets, may_have_timed_out);
             self.is_uncounted = true;
             self.count_outcome();
         }
@@ -185,11 +187,10 @@ impl Driver {
             self.end_open().await;
         }
         if self.owes_outcome {
-            let outcome = self.outcome().await;
-            self.owes_outcome = self.machine.is_committing();
-            outcome.map_err(|error| {
-                error.context("the last transaction did not commit").retriable(false)
-            })?;
+            self.outcome()
+                .await
+                .map_err(|error| error.context("the last commit failed").retriable(false))?;
+            self.owes_outcome = false;
         }
         self.drive().await?;
         self.machine.licence().map(drop)

@@ -91,8 +91,15 @@ impl Machine {
 
     /// Ends the open transaction: with a commit, unless something has doomed it. `is_started` is
     /// false only if the coordinator cannot have heard of it.
-    pub(super) fn end(&mut self, doom: Option<Error>, is_started: bool) {
+    pub(super) fn end(&mut self, doom: Option<Error>, is_started: bool, may_have_timed_out: bool) {
         let Phase::Ready(licence) = self.phase else { return };
+        // A coordinator would take an abort for a retry, and hand back the epoch of a new instance.
+        if let Some(doom) = doom.as_ref().filter(|doom| is_stale_epoch(doom) && !may_have_timed_out)
+        {
+            let fenced = fenced_if_so(doom.clone()).retriable(false);
+            (self.outcome, self.phase) = (Some(Err(fenced.clone())), Phase::Broken(fenced));
+            return;
+        }
         let verdict = if doom.is_some() { Verdict::Abort } else { Verdict::Commit };
         self.outcome = doom.map(Err).or((!is_started).then_some(Ok(())));
         if is_started {
@@ -140,13 +147,14 @@ impl Machine {
         }
         let is_in_doubt = *is_in_doubt && verdict == Verdict::Commit;
         match error.response_error() {
-            // The coordinator has no such transaction open, and a new epoch aborts any other.
+            // The coordinator has no such transaction open. Had an earlier attempt committed it, it
+            // would say so, unless it has forgotten the producer.
             Some(
-                InvalidTxnState
+                code @ (InvalidTxnState
                 | TransactionAbortable
                 | InvalidProducerIdMapping
-                | UnknownProducerId,
-            ) if !is_in_doubt => {
+                | UnknownProducerId),
+            ) if !is_in_doubt || code == InvalidTxnState => {
                 self.phase = Phase::NeedsEpoch(Some(licence.identity));
                 self.outcome.get_or_insert(Err(error.aborting(true)));
             }
@@ -163,14 +171,20 @@ impl Machine {
     }
 }
 
+fn is_stale_epoch(error: &Error) -> bool {
+    matches!(
+        error.response_error(),
+        Some(ResponseError::InvalidProducerEpoch | ResponseError::ProducerFenced)
+    )
+}
+
 fn fenced_if_so(error: Error) -> Error {
-    use ResponseError::{InvalidProducerEpoch, ProducerFenced};
-    match error.response_error() {
-        Some(InvalidProducerEpoch | ProducerFenced) => error
-            .context("another producer has this transactional id, or a transaction timed out")
-            .of_kind(ErrorKind::Fenced),
-        _ => error,
+    if !is_stale_epoch(&error) {
+        return error;
     }
+    error
+        .context("another producer has this transactional id, or a transaction timed out")
+        .of_kind(ErrorKind::Fenced)
 }
 
 #[cfg(test)]

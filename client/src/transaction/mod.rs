@@ -95,7 +95,7 @@ impl TransactionalProducer {
     /// Goes on with a commit whose outcome is unknown, and returns as [`Transaction::commit`] does.
     /// Once the outcome is known, it returns that.
     pub async fn commit_again(&mut self) -> Result<()> {
-        self.driver.commit().await
+        self.driver.ask(Command::CommitAgain).await
     }
 
     /// Waits until the last transaction has ended. Dropping the producer does so in the background.
@@ -162,7 +162,7 @@ impl Transaction<'_> {
     /// outcome is unknown: see [`commit_again`](TransactionalProducer::commit_again).
     pub async fn commit(mut self) -> Result<()> {
         self.is_ended = true;
-        self.driver.commit().await
+        self.driver.ask(Command::Commit).await
     }
 
     /// Drops the records that have not left, and waits until the coordinator has aborted the rest.

@@ -13,7 +13,7 @@ fn ready() -> Machine {
 
 fn committing() -> Machine {
     let mut machine = ready();
-    machine.end(None, true);
+    machine.end(None, true, false);
     machine
 }
 
@@ -36,7 +36,7 @@ fn new_instance_waits_out_the_old_one_s_transaction() {
 #[test]
 fn transaction_that_never_started_ends_without_a_request() {
     let mut machine = ready();
-    machine.end(None, false);
+    machine.end(None, false, false);
     assert!(machine.step().is_none() && machine.outcome().unwrap().is_ok());
 }
 
@@ -64,7 +64,7 @@ fn second_protocol_takes_the_identity_that_the_end_gives() {
 fn unclear_answer_leaves_only_the_same_commit() {
     let mut machine = committing();
     machine.on_ended(refusal(UnknownServerError));
-    machine.end(Some(Error::new(ErrorKind::Usage, "dropped")), true);
+    machine.end(Some(Error::new(ErrorKind::Usage, "dropped")), true, false);
     assert!(machine.outcome().is_none() && machine.licence().is_err());
     assert_eq!(machine.step(), Some(Step::End(LICENCE, Verdict::Commit)));
 }
@@ -72,7 +72,7 @@ fn unclear_answer_leaves_only_the_same_commit() {
 #[test]
 fn doomed_transaction_aborts_and_only_then_takes_a_new_epoch() {
     let mut machine = ready();
-    machine.end(Some(Error::refused(OutOfOrderSequenceNumber, None).aborting(true)), true);
+    machine.end(Some(Error::refused(OutOfOrderSequenceNumber, None).aborting(true)), true, false);
     assert_eq!(machine.step(), Some(Step::End(LICENCE, Verdict::Abort)));
     machine.on_ended(Ok(None));
     assert_eq!(
@@ -94,4 +94,27 @@ fn fencing_is_final_and_after_doubt_leaves_the_outcome_unknown() {
         assert_eq!((machine.step(), failure(&machine)), (None, (ErrorKind::Fenced, is_in_doubt)));
         assert_eq!(machine.licence().unwrap_err().kind(), ErrorKind::Fenced);
     }
+}
+
+#[test]
+fn stale_epoch_is_final_unless_the_transaction_may_have_timed_out() {
+    for (may_have_timed_out, step) in
+        [(false, None), (true, Some(Step::End(LICENCE, Verdict::Abort)))]
+    {
+        let mut machine = ready();
+        machine.end(
+            Some(Error::refused(InvalidProducerEpoch, None).aborting(true)),
+            true,
+            may_have_timed_out,
+        );
+        assert_eq!(machine.step(), step);
+    }
+}
+
+#[test]
+fn coordinator_that_has_aborted_settles_a_doubt() {
+    let mut machine = committing();
+    machine.on_ended(Err(Error::new(ErrorKind::Connection, "down")));
+    machine.on_ended(refusal(InvalidTxnState));
+    assert_eq!(failure(&machine), (ErrorKind::Aborted, false));
 }
