@@ -500,3 +500,69 @@ async fn deleted_topic_is_reported_and_its_successor_is_read_from_the_start() {
     assert_eq!(take(&mut consumer, 1).await, [0]);
     within(consumer.close()).await.unwrap();
 }
+
+#[tokio::test]
+async fn offset_in_a_deleted_topic_is_not_committed_for_its_successor() {
+    let scene = Scene::new().await;
+    let mut consumer = scene.consumer_with(|c| c.auto_commit(false)).await;
+    take(&mut consumer, 7).await;
+    consumer.pause(std::slice::from_ref(&scene.partition)).unwrap();
+    let admin = scene.bed.kafka.admin();
+    admin.delete_topic(&scene.topic).await.unwrap();
+    eventually(async || {
+        admin.create_topic(NewTopic::new(&scene.topic).partitions(1)).await.is_ok()
+    })
+    .await;
+    scene.bed.fill(&scene.topic, 0, 0..20).await;
+
+    assert_eq!(consumer.commit().await.unwrap_err().kind(), ErrorKind::UnknownTopic);
+    assert_eq!(scene.committed().await, None);
+}
+
+#[tokio::test]
+async fn failed_lookup_of_the_reset_offset_is_tried_again() {
+    let scene = Scene::new().await;
+    scene.bed.proxy.once::<ListOffsetsRequest>(|_| {
+        Reaction::edit(|answer: &mut ListOffsetsResponse| {
+            let partition = &mut answer.topics[0].partitions[0];
+            (partition.error_code, partition.offset) =
+                (ResponseError::OffsetNotAvailable.code(), 9);
+        })
+    });
+    scene.bed.proxy.once::<ListOffsetsRequest>(|_| Reaction::Cut);
+    assert_eq!(take(&mut scene.consumer().await, 1).await, [0]);
+}
+
+#[tokio::test]
+async fn aborted_list_hides_nothing_from_a_reader_of_uncommitted_records() {
+    let bed = Testbed::start().await;
+    let topic = bed.topic(1).await;
+    let mut producer =
+        bed.kafka.producer().transactional_id(unique("id")).build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    transaction.submit(topic.keyless("aborted")).await.unwrap().await.unwrap();
+    transaction.abort().await.unwrap();
+    // The broker sends its list only to those who ask for committed records.
+    bed.proxy.always(|request: &mut FetchRequest| {
+        request.isolation_level = 1;
+        Reaction::Pass
+    });
+    let reader = bed.proxied_client().await.consumer().isolation(klamm::Isolation::ReadUncommitted);
+    assert_eq!(take(&mut reader.subscribe(&topic).build().await.unwrap(), 1).await, [0]);
+}
+
+#[tokio::test]
+async fn position_from_a_later_leader_waits_for_the_metadata_to_catch_up() {
+    let scene = Scene::new().await;
+    scene.commit(6).await;
+    scene.bed.proxy.always::<OffsetFetchRequest>(|_| {
+        Reaction::edit(|answer: &mut OffsetFetchResponse| {
+            answer.groups[0].topics[0].partitions[0].committed_leader_epoch = 7
+        })
+    });
+    let mut consumer = scene.consumer().await;
+    assert_eq!(within(consumer.poll_progress()).await.unwrap().next_offset(), 6);
+    let lookups = scene.bed.proxy.requests::<MetadataRequest>().len();
+    eventually(async || scene.bed.proxy.requests::<MetadataRequest>().len() > lookups + 1).await;
+    assert!(scene.bed.proxy.requests::<FetchRequest>().is_empty());
+}

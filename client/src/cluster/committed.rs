@@ -8,7 +8,7 @@ use klamm_protocol::connection::Connection;
 use klamm_protocol::messages::offset_fetch_request::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
-use klamm_protocol::{ResponseError, StrBytes};
+use klamm_protocol::{ResponseError, StrBytes, Uuid};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::topic::{TopicPartition, by_topic, wire_name, wire_text};
@@ -19,7 +19,7 @@ const FIRST_BATCHED_VERSION: i16 = 8;
 const LAST_VERSION_WITH_NAMES: i16 = 9;
 
 /// A group's place in a partition: the offset of the next record that it will read.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Eq)]
 #[non_exhaustive]
 pub struct CommittedOffset {
     /// The next offset to read.
@@ -28,12 +28,21 @@ pub struct CommittedOffset {
     pub leader_epoch: Option<i32>,
     /// The committer's own note.
     pub metadata: String,
+    /// The topic that it was reached in, of those that have had the name. Nil if unknown.
+    pub(crate) topic_id: Uuid,
 }
 
 impl CommittedOffset {
     /// `offset`, with a note that is stored beside it.
     pub fn with_metadata(offset: i64, metadata: impl Into<String>) -> Self {
-        Self { offset, leader_epoch: None, metadata: metadata.into() }
+        Self { offset, leader_epoch: None, metadata: metadata.into(), topic_id: Uuid::nil() }
+    }
+}
+
+impl PartialEq for CommittedOffset {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, self.leader_epoch, &self.metadata)
+            == (other.offset, other.leader_epoch, &other.metadata)
     }
 }
 
@@ -116,6 +125,7 @@ fn committed(
         offset,
         leader_epoch: Some(leader_epoch).filter(|epoch| *epoch >= 0),
         metadata: metadata.as_deref().unwrap_or_default().to_owned(),
+        topic_id: Uuid::nil(),
     })
 }
 

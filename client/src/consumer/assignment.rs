@@ -176,9 +176,7 @@ impl Assignment {
     ) -> Offsets {
         let wanted =
             self.partitions.iter_mut().filter(|(name, partition)| is_wanted(name, partition));
-        wanted
-            .filter_map(|(name, p)| Some((name.clone(), p.ledger.as_mut()?.finished().clone())))
-            .collect()
+        wanted.filter_map(|(name, p)| Some((name.clone(), p.finished()?))).collect()
     }
 
     /// Notes what an answer tells of a partition, unless it has changed course.

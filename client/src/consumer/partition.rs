@@ -82,6 +82,7 @@ pub(super) struct Partition {
     pub(super) served: u64,
     pub(super) observation: Observation,
 
+    ahead_since: Option<Instant>,
     first_need: Need,
 }
 
@@ -109,6 +110,7 @@ impl Partition {
             delivered_topic_id: Uuid::nil(),
             ready_items: 0,
             failing_since: None,
+            ahead_since: None,
             first_need,
         }
     }
@@ -145,6 +147,22 @@ impl Partition {
     /// The program has been told of a jump, so a rewind no longer goes back before it.
     pub(super) fn confirm_jump(&mut self) {
         (self.delivered_topic_id, self.validated_in) = (self.topic_id, None);
+    }
+
+    /// What may be committed, once it has a position.
+    pub(super) fn finished(&mut self) -> Option<CommittedOffset> {
+        let finished = self.ledger.as_mut()?.finished().clone();
+        Some(CommittedOffset { topic_id: self.delivered_topic_id, ..finished })
+    }
+
+    /// Whether its position comes from a later leader than `route`'s, which would call it out of
+    /// range. Metadata gets only so long to catch up, since an offset may be another cluster's.
+    pub(super) fn is_ahead_of(&mut self, route: &Route, now: Instant) -> bool {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let is_ahead =
+            self.record_epoch.is_some_and(|epoch| (0..epoch).contains(&route.leader_epoch));
+        self.ahead_since = is_ahead.then(|| self.ahead_since.unwrap_or(now));
+        self.ahead_since.is_some_and(|since| now < since + PATIENCE)
     }
 
     /// The epoch to ask the leader about before a fetch, if it may have cut the log since.

@@ -101,6 +101,13 @@ impl Plan {
                 let query = reset_query(name, cause, partition.is_newborn, situation)?;
                 self.resets.push((ticket(), query));
             }
+            (Need::RecordsAt(_), _) if partition.is_ahead_of(&route, situation.now) => {
+                self.lacks_route = true;
+                return Err(Error::new(
+                    ErrorKind::Connection,
+                    "its leader has changed, and the new one is not known yet",
+                ));
+            }
             (Need::RecordsAt(offset), Some(epoch)) => {
                 let want = Want { ticket: ticket(), route, offset };
                 self.validations.entry(route.leader).or_default().push((want, epoch));

@@ -59,9 +59,13 @@ fn sample(
 /// Tells whether there were any to look up.
 async fn look_up_ends(shared: &Shared, now: Instant) -> bool {
     let is_unwatched = |partition: &Partition| {
-        partition.activity != Activity::Asking
-            && partition.observation.failure.is_none()
-            && !partition.observation.was_heard_within(MAX_AGE, now)
+        let observation = &partition.observation;
+        // A fetch session says nothing of an idle partition that was revoked and has come back.
+        let is_left_out =
+            observation.watermarks.is_none() && observation.was_heard_within(MAX_AGE, now);
+        let is_unasked =
+            partition.activity != Activity::Asking && !observation.was_heard_within(MAX_AGE, now);
+        observation.failure.is_none() && (is_left_out || is_unasked)
     };
     let queries: BTreeMap<_, _> = {
         let state = shared.lock();

@@ -51,6 +51,8 @@ pub(crate) struct ConsumerMembership {
     /// When the last beat was sent that is known to have renewed the session.
     renewed_at: Instant,
     abandon_at: Instant,
+    /// When a leave that failed may be sent again.
+    leave_at: Instant,
     attempts: Attempts,
 }
 
@@ -81,6 +83,7 @@ impl ConsumerMembership {
             session_timeout: settings.session_timeout_or_default(),
             renewed_at: now,
             abandon_at: now,
+            leave_at: now,
             attempts: Attempts::new(patience, backoff),
         }
     }
@@ -139,15 +142,16 @@ impl Membership for ConsumerMembership {
         let is_done = !self.is_wanted && self.handing.is_none() && !is_committing;
         if is_done && self.seat.generation != NO_GENERATION {
             // A leave that overtook a join would leave a ghost behind.
-            let may_leave = self.sent_at.is_none() || now >= self.abandon_at;
+            let may_leave =
+                (self.sent_at.is_none() && now >= self.leave_at) || now >= self.abandon_at;
             return may_leave.then(|| self.part(now));
         }
         self.beat_at().is_some_and(|due| now >= due).then(|| self.beat(now))
     }
 
     fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let abandon_at = Some(self.abandon_at).filter(|at| *at > now);
-        [abandon_at, self.session_ends_at(), self.beat_at()].into_iter().flatten().min()
+        let pauses = [self.abandon_at, self.leave_at].into_iter().filter(|at| *at > now);
+        pauses.chain(self.session_ends_at()).chain(self.beat_at()).min()
     }
 
     fn on_answer(&mut self, answer: Answer, now: Instant) -> Result<()> {
@@ -224,7 +228,18 @@ impl ConsumerMembership {
         let sent_at = self.sent_at.take().unwrap_or(self.renewed_at);
         match answer {
             Err(error) if is_leave && self.is_wanted && is_fencing(&error) => Err(self.stop(error)),
-            // If a leave fails, the coordinator notices at the session timeout.
+            // Until the coordinator has heard, it would fence this member's next incarnation.
+            Err(error)
+                if seat.generation == AWAY_EPOCH
+                    && !self.is_wanted
+                    && error.is_retriable()
+                    && now < self.abandon_at =>
+            {
+                (self.seat.generation, self.leave_at) =
+                    (JOIN_EPOCH, now + self.attempts.next_pause());
+                Ok(())
+            }
+            // If another leave fails, the coordinator notices at the session timeout.
             _ if is_leave || *seat != self.seat => Ok(()),
             Ok(guidance) => {
                 (self.seat.generation, self.renewed_at) = (guidance.epoch, sent_at);

@@ -10,7 +10,7 @@ use crate::consumer::RawRecord;
 use crate::topic::TopicPartition;
 
 /// What a record costs in memory besides its bytes.
-const RECORD_OVERHEAD: usize = 128;
+pub(super) const RECORD_OVERHEAD: usize = 128;
 
 /// Which records a processor handles one after another, in the order of their offsets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]

@@ -100,7 +100,12 @@ impl ConsumerBuilder {
             lanes_per_partition: 1,
             buffer_bytes: settings.fetch_buffer_bytes_or_default(),
         };
-        let builder = self.for_processor().max_unfinished_records(settings.max_unfinished_records);
+        // What is read ahead for a slow stream is not the program's to finish.
+        let unfinished = settings
+            .max_unfinished_records
+            .saturating_add(limits.buffer_bytes / super::scheduler::RECORD_OVERHEAD * 2);
+        let builder =
+            self.for_processor().max_unfinished_records(unfinished.min(i32::MAX as usize));
         let (consumer, notices) = builder.build_with_notices().await?;
 
         let (trigger, mut shutdown) = (CancellationToken::new(), Shutdown::default());

@@ -151,15 +151,33 @@ async fn commit_during_a_cooperative_rebalance_waits_for_it_and_loses_nothing() 
 async fn offsets_that_arrive_after_another_rebalance_still_start_their_partitions() {
     let scene = Scene::new(1).await;
     scene.bed.fill(&scene.topic, 0, 0..1).await;
-    let gate = scene.bed.proxy.hold_answer::<OffsetFetchRequest>();
+    let proxy = &scene.bed.proxy;
+    let loading = ResponseError::CoordinatorLoadInProgress.code();
+    proxy.always::<OffsetFetchRequest>(move |_| {
+        Reaction::edit(move |answer: &mut OffsetFetchResponse| {
+            answer.groups[0].error_code = loading
+        })
+    });
     let builder =
         scene.member_of(&scene.bed.proxied_client().await).assignor(assignor::CooperativeSticky);
     let mut first = builder.build().await.unwrap();
-    gate.reached().await;
+    eventually(async || !proxy.requests::<OffsetFetchRequest>().is_empty()).await;
 
     let _second = scene.member().assignor(assignor::CooperativeSticky).build().await.unwrap();
-    eventually(async || scene.bed.proxy.requests::<JoinGroupRequest>().len() >= 3).await;
-    gate.open();
+    let turns = || {
+        proxy
+            .history()
+            .into_iter()
+            .map(|(key, _)| key)
+            .filter(|key| matches!(key, ApiKey::SyncGroup | ApiKey::Heartbeat))
+            .collect::<Vec<_>>()
+    };
+    eventually(async || {
+        proxy.requests::<SyncGroupRequest>().len() >= 2
+            && turns().ends_with(&[ApiKey::Heartbeat; 3])
+    })
+    .await;
+    proxy.heal();
     assert_eq!(take(&mut first, 1).await, [0]);
 }
 

@@ -256,3 +256,18 @@ fn lasting_refusal_of_a_join_reaches_the_program() {
         assert!(scene.refuse(code).is_err());
     }
 }
+
+#[test]
+fn static_member_s_leave_is_sent_again_until_it_is_heard() {
+    let mut scene = Scene::stable(Some("i"));
+    scene.member.leave(scene.now + Duration::from_secs(5));
+    let Some(Action::Hand(Handover::Revoked, _)) = scene.poll() else {
+        panic!("expected a revocation")
+    };
+    scene.member.on_done();
+    assert_eq!(scene.beat().0, -2);
+    scene.refuse(NotCoordinator).unwrap();
+    assert_eq!(scene.beat().0, -2);
+    scene.guide(guidance(-2, &[]));
+    assert!(scene.member.is_out());
+}

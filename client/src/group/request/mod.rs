@@ -3,9 +3,12 @@
 mod classic;
 mod consumer;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use klamm_protocol::Uuid;
+use klamm_protocol::messages::OffsetCommitResponse;
 use klamm_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -71,44 +74,67 @@ impl Requests {
         Self { coordinator: self.side_door.clone(), ..self }
     }
 
+    /// Names topics by id where it can, so that a deleted topic's offset never goes to its successor.
     pub(crate) async fn commit(self, seat: &Seat, offsets: &Offsets) -> Result<()> {
+        let metadata = self.cluster.metadata();
+        let known_id = |name| metadata.topics.get(name).map_or(Uuid::nil(), |topic| topic.id);
         let partitions = offsets.iter().map(|(partition, committed)| {
             let commit = OffsetCommitRequestPartition::default()
                 .with_partition_index(partition.partition)
                 .with_committed_offset(committed.offset)
                 .with_committed_leader_epoch(committed.leader_epoch.unwrap_or(-1))
                 .with_committed_metadata(Some(wire_text(&committed.metadata)));
-            (&partition.topic, commit)
+            let id = if committed.topic_id.is_nil() {
+                known_id(&partition.topic)
+            } else {
+                committed.topic_id
+            };
+            ((&partition.topic, id), commit)
         });
-        let topics = by_topic(partitions).into_iter().map(|(name, partitions)| {
-            OffsetCommitRequestTopic::default()
-                .with_name(wire_name(name))
-                .with_partitions(partitions)
-        });
-        let request = OffsetCommitRequest::default()
-            .with_group_id(self.group())
-            .with_member_id(wire_text(&seat.member_id))
-            .with_group_instance_id(instance_id(seat))
-            .with_generation_id_or_member_epoch(seat.generation)
-            .with_topics(topics.collect());
+        let topics = by_topic(partitions);
+        let names: BTreeMap<_, _> = topics.iter().map(|((name, id), _)| (*id, *name)).collect();
+        let newest = if names.contains_key(&Uuid::nil()) {
+            LAST_COMMIT_VERSION_WITH_NAMES
+        } else {
+            i16::MAX
+        };
 
-        self.call(
-            2..=LAST_COMMIT_VERSION_WITH_NAMES,
-            Duration::ZERO,
-            |_| request,
-            |response| {
-                for topic in response.topics {
-                    for answer in topic.partitions {
-                        let partition =
-                            || TopicPartition::new(topic.name.as_str(), answer.partition_index);
-                        Error::check(answer.error_code)
-                            .map_err(|error| commit_failure(error, &partition(), seat))?;
-                    }
+        let request = |version| {
+            let is_safe = |name, id| {
+                version > LAST_COMMIT_VERSION_WITH_NAMES
+                    || known_id(name) == id
+                    || known_id(name).is_nil()
+            };
+            let topics = topics.into_iter().filter(|((name, id), _)| is_safe(*name, *id)).map(
+                |((name, id), partitions)| {
+                    OffsetCommitRequestTopic::default()
+                        .with_name(wire_name(name))
+                        .with_topic_id(id)
+                        .with_partitions(partitions)
+                },
+            );
+            OffsetCommitRequest::default()
+                .with_group_id(self.group())
+                .with_member_id(wire_text(&seat.member_id))
+                .with_group_instance_id(instance_id(seat))
+                .with_generation_id_or_member_epoch(seat.generation)
+                .with_topics(topics.collect())
+        };
+        let read = |response: OffsetCommitResponse| {
+            for topic in response.topics {
+                let name = names
+                    .get(&topic.topic_id)
+                    .filter(|_| topic.name.is_empty())
+                    .map_or(topic.name.as_str(), |name| name);
+                for answer in &topic.partitions {
+                    let partition = || TopicPartition::new(name, answer.partition_index);
+                    Error::check(answer.error_code)
+                        .map_err(|error| commit_failure(error, &partition(), seat))?;
                 }
-                Ok(())
-            },
-        )
-        .await
+            }
+            Ok(())
+        };
+        self.call(2..=newest, Duration::ZERO, request, read).await
     }
 
     async fn call<R: Api, T>(
@@ -159,7 +185,7 @@ pub(crate) fn commit_failure(error: Error, partition: &TopicPartition, seat: &Se
         ) => error
             .context("the group has moved on without this member")
             .of_kind(ErrorKind::NotAssigned),
-        Some(UnknownTopicOrPartition) => {
+        Some(UnknownTopicOrPartition | UnknownTopicId) => {
             error.context(partition).in_partition(partition).retriable(false)
         }
         _ => error.context(partition).in_partition(partition),
