@@ -7,9 +7,9 @@ use klamm_protocol::records::Compression;
 use klamm_protocol::{Address, InvalidAddress, StrBytes};
 use regex::Regex;
 
+use super::rules::LONGEST_WAIT;
 use super::{
-    Acks, AssignorName, GroupProtocol, Isolation, LONGEST_WAIT, OffsetReset, PartitionerName,
-    Security, Settings,
+    Acks, AssignorName, GroupProtocol, Isolation, OffsetReset, PartitionerName, Security, Settings,
 };
 use crate::error::{Error, ErrorKind, Result};
 
