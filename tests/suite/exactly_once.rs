@@ -1,7 +1,7 @@
 //! The exactly-once processor.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use klamm::ErrorKind;
@@ -115,14 +115,16 @@ async fn plain_loop_gets_a_batch_again_until_its_round_commits() {
     let processor =
         scene.processor_of(&kafka, &scene.topic).batch_size(2).exactly_once(unique("id"));
     let mut session = processor.start().await.unwrap();
+    // Every try of a round is made stale, since a busy coordinator may ask for a second one.
+    let is_stale = Arc::new(AtomicBool::new(false));
+    let makes_stale = is_stale.clone();
+    scene.bed.proxy.always::<TxnOffsetCommitRequest>(move |request| {
+        request.generation_id_or_member_epoch += i32::from(makes_stale.load(SeqCst));
+        Reaction::Pass
+    });
     let mut rounds = Vec::new();
     while let Some((batch, round)) = within(session.next()).await.unwrap() {
-        if rounds.len() == 1 {
-            scene.bed.proxy.once(|request: &mut TxnOffsetCommitRequest| {
-                request.generation_id_or_member_epoch += 1;
-                Reaction::Pass
-            });
-        }
+        is_stale.store(rounds.len() == 1, SeqCst);
         copy(&batch, &round.writer(), &output).await.unwrap();
         let is_committed = !rounds.is_empty() && round.commit().await.unwrap();
         rounds.push((batch[0].offset(), is_committed));
