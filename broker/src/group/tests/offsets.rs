@@ -122,3 +122,30 @@ fn only_an_empty_group_is_deleted_and_its_offsets_go_with_it() {
     stage.reload();
     assert_eq!((stage.shard.list().count(), stage.offset("t")), (0, None));
 }
+
+#[test]
+fn old_offsets_of_a_live_group_outlast_a_rebalance_and_a_reload() {
+    const MINUTE_MS: u64 = 60_000;
+    // Kafka's defaults: offsets are kept for a week, and swept every ten minutes.
+    const PAST_RETENTION_MS: u64 = 8 * 24 * 60 * MINUTE_MS;
+    const PAST_SWEEP_MS: u64 = 11 * MINUTE_MS;
+
+    let (mut stage, [mut a]) = Stage::with_group(&[], [Consumer::new("a")]);
+    stage.commit(&a, 5).unwrap();
+    stage.wait_beating(&a, PAST_RETENTION_MS);
+    stage.reload();
+    stage.wait_beating(&a, PAST_SWEEP_MS);
+    assert_eq!((stage.summary().as_str(), stage.offset("t")), ("Stable a", Some(5)));
+
+    // A long rebalance timeout holds the group in its rebalance across a sweep.
+    let b = Consumer { version: 3, ..Consumer::new("b") };
+    let request = b.join_request().with_rebalance_timeout_ms(2 * PAST_SWEEP_MS as i32);
+    stage.send_join(&b, request);
+    stage.wait_beating(&a, PAST_SWEEP_MS);
+    assert_eq!(stage.heartbeat(&a), Err(RebalanceInProgress));
+    assert_eq!(stage.offset("t"), Some(5));
+
+    stage.join_at_once(&mut a);
+    stage.reload();
+    assert_eq!(stage.offset("t"), Some(5));
+}
